@@ -1,0 +1,1 @@
+"""The auditing agent, its tools and its controls. Knows no Faust, Kafka or Redis."""

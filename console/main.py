@@ -1,0 +1,39 @@
+"""The `assayline` command."""
+
+import os
+import sys
+
+import typer
+
+from assayline.console.commands import audit, experiments, init, judging, ledger, pipeline, scan, serve
+from assayline.schemas.errors import UserError
+
+app = typer.Typer(
+    help="A streaming validator for LLM training data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (init, pipeline, judging, ledger, scan, serve, audit, experiments):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        _fail(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+
+
+def _fail(message: str) -> None:
+    print(f"assayline: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("-c", "--config", metavar="FILE", help="The configuration. [default: assayline.yaml]"),
+]
+FromDir = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="DIR", help="Use the output of `run` or `scan`, not the live pipeline."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Inputs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...", help="JSON Lines, JSON, CSV, TSV or Parquet: files, globs, s3:// or -."
+    ),
+]

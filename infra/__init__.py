@@ -1,0 +1,1 @@
+"""The local stack: real Kafka and Redis with no Docker and no root."""

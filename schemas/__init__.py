@@ -1,0 +1,1 @@
+"""The models and errors that every other package shares."""

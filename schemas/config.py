@@ -1,0 +1,107 @@
+"""The configuration file."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+from pydantic import Field, field_validator
+
+from assayline.schemas.base import Conditional, Location, Settings
+from assayline.schemas.finding import FindingSource
+from assayline.schemas.formats import FieldName, Format
+from assayline.schemas.judge import JudgeConfig
+from assayline.schemas.ledger import LedgerConfig
+from assayline.schemas.servers import KafkaConfig
+from assayline.schemas.task_gates import CoverageConfig, DifficultyConfig, ValidityConfig
+from assayline.schemas.text_gates import ContaminationConfig, NoveltyConfig
+from assayline.schemas.yaml_files import load_yaml
+
+DEFAULT_PATH = Path("assayline.yaml")
+
+
+class CustomGateConfig(Conditional):
+    name: str = Field(pattern=r"^[a-z][a-z0-9_]*$")
+    """The gate's name in verdicts and in the ledger."""
+    use: str
+    """The gate's class, as `module:Class`."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the class."""
+
+
+class GatesConfig(Settings):
+    validity: ValidityConfig | None = None
+    novelty: NoveltyConfig | None = None
+    contamination: ContaminationConfig | None = None
+    difficulty: DifficultyConfig | None = None
+    coverage: CoverageConfig | None = None
+    custom: tuple[CustomGateConfig, ...] = ()
+    """Your own gates."""
+
+    @field_validator("custom")
+    @classmethod
+    def _names_are_free(cls, gates: tuple[CustomGateConfig, ...]) -> tuple[CustomGateConfig, ...]:
+        taken = {*cls.model_fields, "input", "judge", "finding", "person"}
+        for gate in gates:
+            if gate.name in taken:
+                raise ValueError(f"the name {gate.name!r} is taken")
+            taken.add(gate.name)
+        return gates
+
+
+class Config(Settings):
+    name: str = Field("assayline", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    """The pipeline's name, which starts the names of its topics and Redis keys."""
+    format: Format = "native"
+    """The shape of the records."""
+    fields: dict[FieldName, str] = {}
+    """Our field: its path in your records. Applied after `format`."""
+    suite: tuple[Location, ...] = ()
+    """Files of tasks that the suites already hold."""
+    gates: GatesConfig = Field(default_factory=GatesConfig)
+    on_fail: Literal["quarantine"] = "quarantine"
+    """What happens to a record that fails a gate."""
+    quarantine_dir: Location | None = None
+    """A local or `s3://` folder that also gets quarantined records. May hold `{run_id}`."""
+    judge: JudgeConfig | None = None
+    findings: tuple[FindingSource, ...] = ()
+    """Findings, inline or as paths of YAML files and folders."""
+    columns: dict[str, str] = {}
+    """More columns for selectors: a name and its SQL expression."""
+    ledger: LedgerConfig = Field(default_factory=LedgerConfig)
+    webhook_env: str | None = None
+    """The environment variable that holds a URL to which each incident is posted."""
+    kafka: KafkaConfig = Field(default_factory=KafkaConfig)
+
+    def deciding_hash(self) -> str:
+        """Names the settings that decide verdicts. Two workers of one pipeline must agree on it."""
+        deciding = self.model_dump(mode="json", include={"format", "fields", "suite", "gates", "judge"})
+        canonical = orjson.dumps(_deciding(deciding, self), option=orjson.OPT_SORT_KEYS)
+        return hashlib.sha256(canonical).hexdigest()[:12]
+
+
+def _deciding(dumped: Any, value: Any) -> Any:
+    """Drops what differs between machines without changing a verdict, and what is left at its default."""
+    if isinstance(value, Settings):
+        return {
+            name: _file_names(item)
+            if name in ("suite", "benchmarks")
+            else _deciding(item, getattr(value, name))
+            for name, item in dumped.items()
+            if name not in value.operational
+            and getattr(value, name) != type(value).model_fields[name].get_default(call_default_factory=True)
+        }
+    if isinstance(value, tuple | list):
+        return [_deciding(item, inner) for item, inner in zip(dumped, value, strict=True)]
+    return dumped
+
+
+def _file_names(locations: list[Any]) -> list[Any]:
+    return [Path(location).name if isinstance(location, str) else location for location in locations]
+
+
+def load_config(path: Path | None) -> Config:
+    """The file at `path`. With no path, `assayline.yaml` if it is there, and else no gates at all."""
+    if path is None and not DEFAULT_PATH.exists():
+        return Config()
+    return load_yaml(path or DEFAULT_PATH, Config)

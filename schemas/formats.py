@@ -1,0 +1,79 @@
+"""Record formats: how the fields of well-known data sets become ours."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+Format = Literal["native", "humaneval", "mbpp", "alpaca", "sharegpt", "openorca", "messages", "fineweb"]
+FieldName = Literal[
+    "id", "suite", "crawl", "run_id", "prompt", "response", "messages", "text", "url",
+    "solution", "tests", "entry_point", "runtime", "files", "attempts", "behaviours",
+]  # fmt: skip
+Data = dict[str, Any]
+
+
+def _joined(separator: str, *parts: Any) -> Any:
+    """The parts that are there. One that is not text is handed on, for the stage that reads it to refuse."""
+    present = [part for part in parts if part is not None and part != ""]
+    for part in present:
+        if not isinstance(part, str):
+            return part
+    return separator.join(present) or None
+
+
+def _lines(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _humaneval(data: Data) -> Data:
+    body, test, entry_point = data.get("canonical_solution"), data.get("test"), data.get("entry_point")
+    return {
+        "id": data.get("task_id"),
+        "solution": body and _joined("", data.get("prompt"), body),
+        "tests": test and _joined("\n", test, entry_point and f"check({entry_point})\n"),
+    }
+
+
+def _mbpp(data: Data) -> Data:
+    tests = data.get("test_list")
+    setup = [*_lines(data.get("test_imports")), data.get("test_setup_code")]
+    return {
+        "id": data.get("task_id"),
+        "prompt": data.get("prompt", data.get("text")),
+        "solution": data.get("code"),
+        "tests": _joined("\n", *setup, *_lines(tests)) if tests else None,
+    }
+
+
+def _alpaca(data: Data) -> Data:
+    given = data.get("input")
+    return {
+        "prompt": _joined(
+            "\n\n", data.get("instruction"), str(given) if type(given) in (int, float) else given
+        ),
+        "response": data.get("output"),
+    }
+
+
+def _openorca(data: Data) -> Data:
+    turns = [("system", "system_prompt"), ("user", "question"), ("assistant", "response")]
+    messages = [{"role": role, "content": data[name]} for role, name in turns if data.get(name)]
+    return {"prompt": data.get("question"), "messages": messages if data.get("response") else None}
+
+
+FORMATS: dict[Format, Callable[[Data], Data] | None] = {
+    "native": None,
+    "humaneval": _humaneval,
+    "mbpp": _mbpp,
+    "alpaca": _alpaca,
+    "sharegpt": lambda data: {"messages": data.get("conversations")},
+    "openorca": _openorca,
+    "messages": None,
+    "fineweb": lambda data: {"crawl": data.get("dump")},
+}
+"""What each format adds to a record. A field that comes out as None keeps the record's own value."""
+
+SOURCE_FIELDS = (
+    "task_id", "canonical_solution", "test", "code", "test_list", "test_imports", "instruction",
+    "input", "output", "conversations", "system_prompt", "question", "dump",
+)  # fmt: skip
+"""The fields that the formats read, so that a table's header can be matched in any letter case."""

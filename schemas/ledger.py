@@ -1,0 +1,7 @@
+"""Settings of the ledger."""
+
+from assayline.schemas.base import Settings
+
+
+class LedgerConfig(Settings):
+    pass

@@ -1,0 +1,168 @@
+"""A record: the producer's bytes, and the fields that the stages read from them."""
+
+import codecs
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+import xxhash
+
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.formats import FORMATS, Data, FieldName, Format
+
+MAX_BYTES = 8 * 2**20
+MAX_DEPTH = 200
+"""Below what common JSON readers manage, so that a trainer can read whatever was accepted."""
+MAX_NAME = 256
+DEFAULT = "default"
+"""The suite, crawl or run of a record that names none."""
+
+
+class Record:
+    """`raw` is what the producer wrote. `data` is its fields, with `format` and `fields` applied."""
+
+    __slots__ = ("data", "raw")
+
+    def __init__(self, raw: bytes, data: Data) -> None:
+        self.raw = raw
+        self.data = data
+
+    @property
+    def id(self) -> str:
+        value = self.data.get("id")
+        if type(value) is str:
+            return value
+        if value is None:
+            return hash_of(self.raw)
+        if type(value) in (int, float):
+            return str(value)
+        raise BadRecord(f"id must be text or a number, not {kind_of(value)}")
+
+    def name(self, field: str) -> str:
+        """The record's `suite`, `crawl` or `run_id`."""
+        value = self.data.get(field)
+        if value is None or value == "":
+            return DEFAULT
+        if type(value) is not str:
+            if type(value) not in (int, float):
+                raise BadRecord(f"{field} must be text or a number, not {kind_of(value)}")
+            value = str(value)
+        if len(value) > MAX_NAME:
+            raise BadRecord(f"{field} is longer than {MAX_NAME} characters")
+        return value
+
+    def text(self, field: str) -> str | None:
+        """A text field, or None where it is missing."""
+        value = self.data.get(field)
+        if value is None or isinstance(value, str):
+            return value
+        raise BadRecord(f"{field} must be text, not {kind_of(value)}")
+
+    def items(self, field: str) -> list[Any] | None:
+        """A list field, or None where it is missing."""
+        value = self.data.get(field)
+        if value is None or isinstance(value, list):
+            return value
+        raise BadRecord(f"{field} must be a list, not {kind_of(value)}")
+
+
+class Parser:
+    """Turns bytes into a record, or raises `BadRecord`."""
+
+    def __init__(self, format: Format = "native", fields: Mapping[FieldName, str] | None = None) -> None:
+        self._format = FORMATS[format]
+        self._fields = dict(fields or {})
+
+    def parse(self, raw: bytes) -> Record:
+        if len(raw) > MAX_BYTES:
+            raise BadRecord(f"{len(raw):,} bytes is over the limit of {MAX_BYTES:,}", "input.too_large")
+        try:
+            data = orjson.loads(raw)
+        except orjson.JSONDecodeError as error:
+            if raw.startswith(codecs.BOM_UTF8):
+                return self.parse(raw[len(codecs.BOM_UTF8) :].lstrip(codecs.BOM_UTF8))
+            raise _why_not_json(raw, error) from None
+        if type(data) is not dict:
+            raise BadRecord(f"a record must be a JSON object, not {kind_of(data)}", "input.not_an_object")
+        if not _NESTING.isdisjoint(map(type, data.values())) and _too_deep(data):
+            raise BadRecord(_TOO_DEEP, "input.too_large")
+        self._map(data)
+        if type(data.get("id")) is float:
+            # Read as a float, a long number loses digits.
+            data["id"] = self._map(json.loads(raw, parse_int=str, parse_float=str))["id"]
+        return Record(raw, data)
+
+    def _map(self, data: Data) -> Data:
+        if self._format:
+            for name, value in self._format(data).items():
+                if value is not None:
+                    data[name] = value
+        if self._fields:
+            data.update({name: at_path(data, path) for name, path in self._fields.items()})
+        return data
+
+
+def at_path(data: Any, path: str) -> Any:
+    """The value at a dotted path such as `metadata.dump` or `instances.0.output`, or None."""
+    if isinstance(data, dict) and path in data:
+        return data[path]
+    for step in path.split("."):
+        if isinstance(data, dict):
+            data = data.get(step)
+        elif isinstance(data, list) and step.isdecimal() and int(step) < len(data):
+            data = data[int(step)]
+        else:
+            return None
+    return data
+
+
+def hash_of(raw: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(raw)
+
+
+def kind_of(value: Any) -> str:
+    kinds = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
+    return kinds.get(type(value), "a number")
+
+
+_NESTING = frozenset((dict, list))
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+
+
+def _too_deep(data: Data) -> bool:
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if type(outer) is dict else outer)
+            if type(inner) in _NESTING
+        ]
+        if not level:
+            return False
+    return True
+
+
+def _why_not_json(raw: bytes, error: orjson.JSONDecodeError) -> BadRecord:
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError as bad:
+        cause = (
+            f"byte 0x{raw[bad.start]:02x} at position {bad.start + 1} is not UTF-8; save the data as UTF-8"
+        )
+    else:
+        if "depth" in error.msg or "recursion" in error.msg:
+            return BadRecord(_TOO_DEEP, "input.too_large")
+        if not text.strip():
+            cause = "the message is empty"
+        elif word := re.compile(r"NaN|-?Infinity").match(text, error.pos):
+            cause = f"{word[0]} at column {error.colno} is not a JSON number; write null"
+        elif "surrogate" in error.msg:
+            cause = f"half of a surrogate pair at column {error.colno}; the text was cut inside a character"
+        elif "end of data" in error.msg:
+            cause = "unexpected end of data; the record is cut off"
+        else:
+            cause = f"{error.msg} at column {error.colno}"
+    return BadRecord(f"not valid JSON: {cause}", "input.invalid_json")

@@ -1,0 +1,1 @@
+"""Moving records: files, Kafka lanes and topics, and the tables in Redis."""
