@@ -74,6 +74,7 @@ class Parser:
     def __init__(self, format: Format = "native", fields: Mapping[FieldName, str] | None = None) -> None:
         self._format = FORMATS[format]
         self._fields = dict(fields or {})
+        self.paths = tuple(self._fields.values())
 
     def parse(self, raw: bytes) -> Record:
         if len(raw) > MAX_BYTES:

@@ -1,0 +1,124 @@
+"""Tables as spreadsheets save them: any separator, a title above the header, empty rows."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+from assayline.schemas.errors import UserError
+from assayline.schemas.record import MAX_BYTES
+
+_SEPARATORS = ",;\t|"
+_HEAD_LINES = 200
+_HEADER_WITHIN = 20
+csv.field_size_limit(4 * MAX_BYTES)
+
+
+def read_table(
+    stream: IO[bytes], name: str, known: Collection[str]
+) -> Iterator[tuple[int, int, dict[str, str]]]:
+    """Each row's number, its first line and its cells. A column in `known` is spelt as it is there.
+
+    Bytes that are not UTF-8 come through as lone surrogates, so that they spoil only their own cell.
+    """
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape", newline="")
+    head = list(islice(text, _HEAD_LINES))
+    if "\0" in "".join(head[:1]):
+        raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8")
+    spelling = {_folded(column): column for column in known}
+    separator, skip = _find_header(head, spelling)
+    # Where tabs separate, nothing needs quoting, and many writers leave quotation marks as they are.
+    reader = csv.reader(chain(head, text), delimiter=separator, strict=separator != "\t")
+    line = 1
+    try:
+        names = next(islice(reader, skip, None), [])
+        header = [spelling.get(_folded(cell), cell.strip()) for cell in names]
+        for column, times in Counter(filter(None, header)).items():
+            if times > 1:
+                raise UserError(f"{name} has {times} columns named {column!r}")
+        line = reader.line_num + 1
+        for number, cells in enumerate(reader, skip + 2):
+            if any(map(str.strip, cells)) and cells != names:
+                if any(map(str.strip, cells[len(header) :])):
+                    raise UserError(
+                        f"{name}, line {line}: {len(cells)} cells under {len(header)} columns; "
+                        f"a cell that holds {separator!r} needs quotation marks"
+                    )
+                yield number, line, _named(header, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{name}, line {line}: {error}; check the row's quotation marks") from None
+
+
+def _named(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
+    padded = chain(cells, [""] * len(header))
+    return {
+        column or f"column_{place}": cell
+        for place, (column, cell) in enumerate(zip(header, padded, strict=False), 1)
+        if column or cell
+    }
+
+
+def _folded(column: str) -> str:
+    return "_".join(column.lower().replace("-", " ").split())
+
+
+def _find_header(head: list[str], known: Collection[str]) -> tuple[str, int]:
+    """The separator, and how many rows stand above the header."""
+    best, found = (0, 0), (",", 0)
+    for separator in _SEPARATORS:
+        rows = list(islice(csv.reader(head, delimiter=separator), _HEADER_WITHIN))
+        filled = [sum(map(bool, map(str.strip, row))) for row in rows]
+        widths = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count)
+        usual = max(widths, key=lambda width: (widths[width], width), default=0)
+        first = True
+        for place, row in enumerate(rows):
+            # A title fills a cell or two. The header names the columns we know, or is the first full row.
+            full = first and len(row) >= usual - 1 and filled[place] > max(filled) / 2
+            first = first and not full
+            named = len({_folded(cell) for cell in row} & set(known))
+            if full or (named and (first or usual == 1 or named > 1)):
+                score = (named + (full and filled[place] > 1), filled[place] if len(row) == usual else 1)
+                if score > best:
+                    best, found = score, (separator, place)
+    return found
+
+
+def read_sheet(path: Path | str, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
+    """Each row's number, as a spreadsheet shows it, and its trimmed cells under lower-case names."""
+    with open(path, "rb") as stream:
+        rows = [
+            (number, {column.lower(): _unguarded(cell.strip()) for column, cell in cells.items()})
+            for number, _, cells in read_table(stream, str(path), required)
+        ]
+    for number, cells in rows:
+        if missing := [column for column in required if column.lower() not in cells]:
+            raise UserError(f"{path} has no column {missing[0]!r}; it needs {', '.join(required)}")
+        for column, cell in cells.items():
+            if column != "text" and any("\udc80" <= character <= "\udcff" for character in cell):
+                raise UserError(f"{path}, row {number}: {column!r} is not UTF-8; save the sheet as CSV UTF-8")
+    return rows
+
+
+_FORMULA = ("=", "+", "-", "@")
+
+
+def write_sheet(path: Path | str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    # Excel reads a file as UTF-8 only when it starts with a byte order mark. Every text is quoted, since a
+    # spreadsheet that also splits at semicolons would otherwise start a new, unguarded cell inside one.
+    with open(path, "w", encoding="utf-8-sig", newline="") as stream:
+        csv.writer(stream).writerow(header)
+        csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC).writerows(
+            [_guarded(cell) for cell in row] for row in rows
+        )
+
+
+def _guarded(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA) else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA) else cell

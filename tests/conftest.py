@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from assayline.infra.stack import Stack
+
+COMMAND = [sys.executable, "-m", "assayline.console.main"]
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """Real Kafka and Redis, shared by every test. Give each pipeline its own name."""
+    servers = Stack(tmp_path_factory.mktemp("stack"))
+    servers.up()
+    yield servers
+    servers.down(erase=True)
+
+
+@pytest.fixture
+def cli(request, tmp_path):
+    """Runs `assayline` in the test's folder, on the test's servers if it uses `stack`."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ASSAYLINE_")}
+    environment["ASSAYLINE_STACK"] = str(tmp_path / "no-stack")
+    if "stack" in request.fixturenames:
+        servers = request.getfixturevalue("stack")
+        environment |= {"ASSAYLINE_KAFKA": servers.kafka, "ASSAYLINE_REDIS": servers.redis}
+    started = []
+
+    def run(*arguments, check=0, env=None, **options):
+        done = subprocess.run(
+            [*COMMAND, *map(str, arguments)],
+            cwd=tmp_path,
+            env=environment | (env or {}),
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert check is None or done.returncode == check, done.stderr
+        return done
+
+    def start(*arguments, env=None):
+        """The same in the background. Its output is in the file `.log`; it is killed when the test ends."""
+        log = tmp_path / f"process-{len(started)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*COMMAND, *map(str, arguments)],
+                cwd=tmp_path,
+                env=environment | (env or {}),
+                stdout=output,
+                stderr=output,
+            )
+        process.log = log
+        started.append(process)
+        return process
+
+    run.start = start
+    yield run
+    for process in started:
+        process.kill()
+        process.wait()
+        print(process.log.read_text()[-5000:])
