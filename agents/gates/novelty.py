@@ -1,0 +1,168 @@
+"""The novelty gate: is a record's text too like that of a task which its suite already holds?"""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NewType
+
+import numpy as np
+
+from assayline.agents.gates.engine import Engine
+from assayline.agents.gates.index import Index, runs_of
+from assayline.agents.gates.prefixes import Limits, Texts
+from assayline.agents.gates.tokens import Phrases, fold, tokens_of
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.messages import read_messages
+from assayline.schemas.record import Record
+from assayline.schemas.text_gates import NoveltyConfig
+from assayline.schemas.verdict import Json, reason
+
+Prepared = NewType("Prepared", bytes)
+"""A text's tokens as 64-bit hashes. They are salted for this process, so store the text instead."""
+
+
+def compared_text(record: Record) -> str:
+    """The record's `prompt`, else its first user message, else its `text`. A blank one counts as missing."""
+    if (prompt := record.text("prompt")) and not prompt.isspace():
+        return prompt
+    for message in read_messages(record.items("messages") or []):
+        if message.role == "user" and message.text.strip():
+            return message.text
+    if (text := record.text("text")) and not text.isspace():
+        return text
+    raise BadRecord(
+        "novelty needs a prompt, a user message or a text, and the record has none; "
+        "if it goes by another name, set `format` or `fields`"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """The task of the suite that a text is too like."""
+
+    key: str
+    id: str
+    overlap: float
+    edit_ratio: float
+    limits: Limits
+
+    def reasons(self) -> list[Json]:
+        details = {"match": self.id, "overlap": self.overlap, "edit_ratio": self.edit_ratio}
+        reasons = []
+        if self.overlap > (limit := self.limits.max_overlap):
+            message = f"overlap {_beside(self.overlap, limit)} with {self.id} is above {limit}"
+            reasons.append(reason("novelty.overlap", message, **details, limit=limit))
+        if self.edit_ratio < (limit := self.limits.min_ratio):
+            message = f"edit distance ratio {_beside(self.edit_ratio, limit)} to {self.id} is below {limit}"
+            reasons.append(reason("novelty.edit_distance", message, **details, limit=limit))
+        return reasons
+
+
+def _beside(value: float, limit: float) -> str:
+    """Two decimals, or as many as it takes to show on which side of the limit the value is."""
+    digits = 2
+    while digits < 17 and (round(value, digits) - limit) * (value - limit) <= 0:
+        digits += 1
+    return f"{value:.{digits}f}"
+
+
+class Novelty:
+    def __init__(self, config: NoveltyConfig, engine: Engine | None = None) -> None:
+        overlap, ratio = config.max_ngram_overlap, config.min_edit_distance_ratio
+        self._limits = Limits(1.0 if overlap is None else float(overlap), float(ratio or 0))
+        self._ignored = Phrases(config.ignore)
+        self._engine = engine or Engine()
+
+    def prepare(self, texts: Sequence[str]) -> list[Prepared]:
+        """Tokenises texts, for any suite of this gate. Nothing of them is kept here."""
+        without, prepared = self._ignored.without, []
+        for text in texts:
+            tokens = tokens_of(text)
+            # A text that is all template is compared whole, or any two such would be equal.
+            tokens = without(tokens) or tokens or [fold(text)]
+            prepared.append(Prepared(array("q", list(map(hash, tokens))).tobytes()))
+        return prepared
+
+    def suite(self) -> "Suite":
+        return Suite(self._limits, self._engine)
+
+
+class Suite:
+    """Texts under unique keys. Adding under a key that is taken replaces its text.
+
+    The best match has the highest overlap, then the lowest edit ratio, and then was added first.
+    """
+
+    def __init__(self, limits: Limits, engine: Engine) -> None:
+        self._limits, self._engine = limits, engine
+        self._index: Index | None = None
+        self._slots: dict[str, int] = {}
+        self._keys: list[str] = []
+        self._ids: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._slots
+
+    def find(self, prepared: Sequence[Prepared]) -> list[Match | None]:
+        if not self._slots:
+            return [None] * len(prepared)
+        return self._search(prepared, None, check=True)
+
+    def admit(
+        self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]
+    ) -> list[Match | None]:
+        """Adds, in order, each text that matches neither the suite nor one admitted before it."""
+        return self._search(prepared, _names(prepared, keys, ids), check=True)
+
+    def add(self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]) -> None:
+        self._search(prepared, _names(prepared, keys, ids), check=False)
+
+    def remove(self, key: str) -> None:
+        slot = self._slots.pop(key, None)
+        if slot is None or self._index is None:
+            return
+        self._index.remove(slot)
+        if not self._slots:
+            self._index, self._slots, self._keys, self._ids = None, {}, [], []
+        elif self._index.is_stale():
+            self._rebuild(self._index)
+
+    def _search(
+        self, prepared: Sequence[Prepared], names: list[tuple[str, str]] | None, check: bool
+    ) -> list[Match | None]:
+        index = self._index = self._index or Index(self._limits, self._engine)
+        lengths = np.fromiter(map(len, prepared), np.int64, len(prepared)) // 8
+        matches: list[Match | None] = []
+        for run in runs_of(lengths):
+            texts = Texts(np.frombuffer(bytearray().join(prepared[run]), np.uint64), lengths[run])
+            if index.is_stale(len(texts.tokens) if names else 0):
+                self._rebuild(index, texts)
+            found = index.search(texts, check, insert=bool(names))
+            for number, (slot, overlap, ratio) in enumerate(found.tolist(), run.start):
+                if slot >= 0:
+                    key, id = self._keys[int(slot)], self._ids[int(slot)]
+                    matches.append(Match(key, id, overlap, ratio, self._limits))
+                    continue
+                matches.append(None)
+                if names:
+                    key, id = names[number]
+                    if key in self._slots:
+                        index.remove(self._slots[key])
+                    self._slots[key] = len(self._keys)
+                    self._keys.append(key)
+                    self._ids.append(id)
+        return matches
+
+    def _rebuild(self, index: Index, incoming: Texts | None = None) -> None:
+        index.rebuild(incoming)
+        if len(self._slots) < len(self._keys):
+            slots = sorted(self._slots.values())
+            self._keys, self._ids = [self._keys[slot] for slot in slots], [self._ids[slot] for slot in slots]
+            self._slots = {key: slot for slot, key in enumerate(self._keys)}
+
+
+def _names(prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]) -> list[tuple[str, str]]:
+    return [(key, id) for _, key, id in zip(prepared, keys, ids, strict=True)]

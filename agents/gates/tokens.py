@@ -1,0 +1,42 @@
+"""How the text gates cut a text into tokens."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+
+import regex
+
+_ASCII = bytes(ord(char.lower()) if char.isalnum() else 32 for char in map(chr, range(128))).ljust(256)
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+
+
+@cache
+def token_pattern() -> regex.Pattern[str]:
+    """A run of letters, marks and digits, or one character of a script that is written without spaces."""
+    return regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+|[{_UNSPACED}]", regex.VERSION1)
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def tokens_of(text: str) -> list[str]:
+    if text.isascii():
+        # The same tokens as below, several times faster.
+        return text.encode().translate(_ASCII).decode().split()
+    return token_pattern().findall(fold(text))
+
+
+class Phrases:
+    """Runs of tokens to leave out, wherever they stand and however they are cased or punctuated."""
+
+    def __init__(self, phrases: Iterable[str]) -> None:
+        runs = {" ".join(tokens_of(phrase)) for phrase in phrases} - {""}
+        longest_first = sorted(runs, key=lambda run: (-len(run), run))
+        self._pattern = re.compile(f" (?:{'|'.join(map(re.escape, longest_first))})(?= )") if runs else None
+
+    def without(self, tokens: list[str]) -> list[str]:
+        if self._pattern is None:
+            return tokens
+        return self._pattern.sub("", f" {' '.join(tokens)} ").split()
