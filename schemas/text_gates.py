@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from assayline.schemas.base import Conditional, Location
 
@@ -29,4 +29,16 @@ class NoveltyConfig(Conditional):
 
 
 class ContaminationConfig(Conditional):
-    benchmarks: tuple[Location, ...]
+    benchmarks: tuple[Location, ...] = Field(min_length=1)
+    """Files of the items that no record may quote. Each is read in its own format."""
+    field: str | None = None
+    """The path of an item's text, for benchmark files whose fields are not recognised."""
+    ngram_size: int = Field(3, ge=2, le=50, strict=True)
+    """Tokens in an n-gram."""
+    max_containment: float = Field(0.6, ge=0, lt=1, strict=True)
+    """Reject a record that holds more than this share of one item's n-grams."""
+
+    @field_validator("benchmarks", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value

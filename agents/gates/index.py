@@ -65,7 +65,7 @@ class Index:
         self._removed_tokens += int(self._store.starts[slot + 1] - self._store.starts[slot])
 
     def is_stale(self, incoming: int = 0) -> bool:
-        """Whether a rebuild would pay. Each case follows work in proportion to it, so the cost is amortised."""
+        """Whether a rebuild would pay. Each case follows work in proportion to its cost."""
         written, ordered = self._written(), self._ordered_tokens
         if written + incoming < SLACK_TOKENS:
             return False

@@ -232,7 +232,8 @@ def _best(
             edits = _edits(scratch, ours, theirs, limit)
             if edits > limit or edits / longer >= min_ratio:
                 continue
-        shared = _shared(scratch, ours, theirs, np.int64(3))
+        # With a literal 3, numba would compile the function once more.
+        shared = _shared(scratch, ours, theirs, len(scratch.sizes))
         overlap = shared / (batch.shapes[text, GRAMS, 0] + store.shapes[slot, GRAMS, 0] - shared)
         if overlap < best[1] or (kind == GRAMS and overlap <= max_overlap):
             continue

@@ -50,15 +50,15 @@ class Match:
         details = {"match": self.id, "overlap": self.overlap, "edit_ratio": self.edit_ratio}
         reasons = []
         if self.overlap > (limit := self.limits.max_overlap):
-            message = f"overlap {_beside(self.overlap, limit)} with {self.id} is above {limit}"
+            message = f"overlap {beside(self.overlap, limit)} with {self.id} is above {limit}"
             reasons.append(reason("novelty.overlap", message, **details, limit=limit))
         if self.edit_ratio < (limit := self.limits.min_ratio):
-            message = f"edit distance ratio {_beside(self.edit_ratio, limit)} to {self.id} is below {limit}"
+            message = f"edit distance ratio {beside(self.edit_ratio, limit)} to {self.id} is below {limit}"
             reasons.append(reason("novelty.edit_distance", message, **details, limit=limit))
         return reasons
 
 
-def _beside(value: float, limit: float) -> str:
+def beside(value: float, limit: float) -> str:
     """Two decimals, or as many as it takes to show on which side of the limit the value is."""
     digits = 2
     while digits < 17 and (round(value, digits) - limit) * (value - limit) <= 0:

@@ -6,7 +6,7 @@ is exact, and keys with one hash only add candidates; a good order is merely fas
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +53,7 @@ def order_of(sample: list[Texts], limits: Limits) -> Order:
     joined = np.concatenate([np.zeros(1, np.uint64), *keys]).view(np.int64)
     size = min(1 << len(joined).bit_length(), MAX_ORDER)
     counts = np.bincount(joined & (size - 1), minlength=size)
-    return (8 * np.log2(counts + 1, dtype=np.float32)).astype(np.uint8)  # type: ignore[no-any-return]
+    return (8 * np.log2(counts + 1, dtype=np.float32)).astype(np.uint8)
 
 
 def batch_of(texts: Texts, order: Order, limits: Limits) -> Batch:
@@ -84,7 +84,7 @@ def batch_of(texts: Texts, order: Order, limits: Limits) -> Batch:
     return Batch(texts.tokens, starts, shapes, np.concatenate(ordered), spans)
 
 
-def _keys(texts: Texts, kind: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+def _keys(texts: Texts, kind: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Every key of this kind, text by text: the number of its text, and its hash."""
     tokens, lengths = texts
     owners = np.repeat(np.arange(len(lengths), dtype=np.uint64), lengths)

@@ -43,7 +43,7 @@ limits = st.tuples(shares, shares).filter(lambda pair: pair != (None, None))
 
 
 def family(rng, count, longest, words=None):
-    """Texts of which most are edited copies of earlier ones, so that scores fall on both sides of any limit."""
+    """Mostly edited copies of earlier texts, so that scores fall on both sides of any limit."""
     words, texts = words or rng.choice(VOCABULARIES), []
     for _ in range(count):
         if not texts or rng.random() < 0.3:

@@ -1,0 +1,121 @@
+"""Works out `format` and `fields` from a sample of a file's records."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from assayline.schemas.formats import FORMATS, Data, FieldName, Format
+from assayline.schemas.record import Parser
+
+MIN_SHARE = 0.05
+"""A field that fewer records have is taken for a stray."""
+
+_MARKS: dict[Format, tuple[str, ...]] = {
+    "humaneval": ("prompt", "canonical_solution", "test", "entry_point"),
+    "mbpp": ("code", "test_list"),
+    "sharegpt": ("conversations",),
+    "openorca": ("question", "response", "system_prompt"),
+    "alpaca": ("instruction", "input|output"),
+    "fineweb": ("text", "dump"),
+    "messages": ("messages",),
+}
+"""The fields by which a format is known. `|` parts alternatives."""
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_name(value: Any) -> bool:
+    return type(value) in (str, int, float)
+
+
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, list) and isinstance(value[0], dict) and bool({"role", "from"} & set(value[0]))
+
+
+def _is_attempts(value: Any) -> bool:
+    return isinstance(value, list) and isinstance(value[0], dict) and "passed" in value[0]
+
+
+_ALIASES: dict[FieldName, tuple[Callable[[Any], bool], str]] = {
+    "id": (_is_name, "id task_id document_id doc_id question_id problem_id example_id instance_id uuid uid"),
+    "suite": (_is_name, "suite"),
+    "crawl": (_is_name, "crawl dump snapshot"),
+    "run_id": (_is_name, "run_id"),
+    "prompt": (_is_text, "prompt instruction question problem problem_statement query task input inputs"),
+    "response": (_is_text, "response completion output answer chosen target targets"),
+    "messages": (_is_chat, "messages conversations conversation chat dialog dialogue turns chosen"),
+    "text": (_is_text, "text content raw_content document body"),
+    "url": (_is_text, "url uri link"),
+    "solution": (_is_text, "solution reference_solution canonical_solution code"),
+    "tests": (_is_text, "tests test test_code unit_tests"),
+    "entry_point": (_is_text, "entry_point function_name"),
+    "attempts": (_is_attempts, "attempts trials rollouts"),
+}
+"""Our field: the values it takes, and the names it goes by, likeliest first."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: Format
+    fields: dict[FieldName, str]
+
+    def parser(self) -> Parser:
+        return Parser(self.format, self.fields)
+
+
+def detect(rows: Sequence[Data]) -> Layout:
+    format = _format_of(rows)
+    if adds := FORMATS[format]:
+        rows = [row | {name: value for name, value in adds(row).items() if value is not None} for row in rows]
+    values: dict[str, list[Any]] = {}
+    for row in rows:
+        for path, value in _leaves(row):
+            values.setdefault(path, []).append(value)
+    common = {path: held for path, held in values.items() if len(held) >= MIN_SHARE * len(rows)}
+    fields: dict[FieldName, str] = {}
+    for field, (fits, aliases) in _ALIASES.items():
+        names = aliases.split()
+        # A nested `id` names a part of the record, and a nested `text` beside a prompt is not a document.
+        nested = field != "id" and (field != "text" or {*fields, *common}.isdisjoint(("prompt", "messages")))
+        ranked = [
+            (path != field, path.count("."), names.index(name), path)
+            for path, held in common.items()
+            if (name := _plain(path)) in names
+            and (nested or "." not in path)
+            and 2 * sum(map(fits, held)) > len(held)
+        ]
+        if ranked and (path := min(ranked)[-1]) != field:
+            fields[field] = path
+    return Layout(format, fields)
+
+
+def _format_of(rows: Sequence[Data]) -> Format:
+    counts = Counter(name for row in rows for name, value in row.items() if value is not None)
+    for format, marks in _MARKS.items():
+        least = min(max(counts[name] for name in mark.split("|")) for mark in marks)
+        # A format would write over the `prompt` of records that have their own.
+        replaces_prompt = format in ("alpaca", "openorca") and 2 * counts["prompt"] > len(rows)
+        if least and least >= MIN_SHARE * len(rows) and not replaces_prompt:
+            return format
+    return "native"
+
+
+def _plain(path: str) -> str:
+    return path.rpartition(".")[2].strip().lower().replace(" ", "_").replace("-", "_")
+
+
+def _leaves(row: Data, prefix: str = "", depth: int = 2) -> Iterator[tuple[str, Any]]:
+    """Every value that is not empty, with its path. Of a list of objects, the first stands for all."""
+    for name, value in row.items():
+        if value in (None, "", [], {}) or (prefix and "." in name):
+            continue
+        yield prefix + name, value
+        if not depth or "." in name or _is_chat(value) or _is_attempts(value):
+            continue
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.", depth - 1)
+        elif isinstance(value, list) and isinstance(value[0], dict):
+            yield from _leaves(value[0], f"{prefix}{name}.0.", depth - 1)
