@@ -1,0 +1,100 @@
+"""The HTTP side of an endpoint: its address, its secrets, and one POST."""
+
+import os
+import re
+import resource
+import urllib.request
+from contextlib import suppress
+
+import aiohttp
+from yarl import URL
+
+from assayline.agents.judge.failures import Failure, Kind
+from assayline.schemas.errors import UserError
+from assayline.schemas.judge import Endpoint
+
+_PATH = "/chat/completions"
+_MAX_ANSWER = 16 * 2**20
+_HEADER = re.compile(r"[\w-]+: [ -~]*", re.ASCII)
+
+
+class Connection:
+    """Needs a running event loop. No exception of aiohttp leaves it, since those carry the headers."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        base = URL(endpoint.base_url)
+        self._url = base.with_path(base.path.rstrip("/").removesuffix(_PATH) + _PATH, keep_query=True)
+        self._timeout = endpoint.timeout
+        local = bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", base.host or ""))
+
+        secret = {name: _secret(variable) for name, variable in endpoint.headers_env.items()}
+        self.key_advice = "name the variable that holds the key in api_key_env"
+        if variable := endpoint.api_key_env:
+            self.key_advice = f"check {variable}"
+            # Servers on this machine mostly want no key.
+            if local and not os.environ.get(variable, "").strip():
+                self.key_advice = f"{variable} is not set"
+            else:
+                secret["Authorization"] = f"Bearer {_secret(variable)}"
+        self._secrets = [value.split()[-1] for value in secret.values()]
+        headers = {"Content-Type": "application/json", "User-Agent": "assayline"} | endpoint.headers | secret
+        for name, value in headers.items():
+            if not _HEADER.fullmatch(f"{name}: {value}"):
+                raise UserError(f"the header {name!r} holds a line break or a character outside ASCII")
+
+        # aiohttp's own `trust_env` looks the proxy up again for every request.
+        direct = local or urllib.request.proxy_bypass(base.host or "")
+        _allow_sockets(endpoint.concurrency)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers=headers,
+            proxy=None if direct else urllib.request.getproxies().get(base.scheme),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=endpoint.timeout),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            # A word such as "x" stands in for a key that the server ignores.
+            if len(secret) > 3:
+                text = text.replace(secret, "[secret]")
+        return text
+
+    async def post(self, payload: bytes) -> tuple[int, bytes, str | None]:
+        """The answer's status, body and `Retry-After`."""
+        problem: Exception
+        try:
+            async with self._session.post(self._url, data=payload, allow_redirects=False) as answer:
+                body = bytearray()
+                while chunk := await answer.content.readany():
+                    body += chunk
+                    if len(body) > _MAX_ANSWER:
+                        raise Failure(Kind.BROKEN, f"the answer is over {_MAX_ANSWER >> 20} MB")
+                return answer.status, bytes(body), answer.headers.get("Retry-After")
+        except aiohttp.ClientSSLError as error:
+            problem = UserError(f"TLS failed ({error.os_error}); check base_url, or set SSL_CERT_FILE")
+        except aiohttp.ClientConnectorError as error:
+            problem = Failure(Kind.BUSY, f"cannot connect ({error.os_error.strerror or 'no route'})")
+        except TimeoutError:
+            problem = Failure(Kind.SILENT, f"no reply within the timeout of {self._timeout:g} s")
+        except (aiohttp.ClientError, OSError) as error:
+            problem = Failure(Kind.BROKEN, f"the connection broke ({type(error).__name__})")
+        raise problem
+
+
+def _secret(variable: str) -> str:
+    if value := os.environ.get(variable, "").strip():
+        return value
+    raise UserError(f"the environment variable {variable} is not set")
+
+
+def _allow_sockets(count: int) -> None:
+    """Many systems start a process with room for only 256 or 1,024 open files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY:
+        wanted = soft + count if hard == resource.RLIM_INFINITY else min(hard, soft + count)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,110 @@
+"""How many calls may be in flight, and how fast they may start."""
+
+import asyncio
+import heapq
+import itertools
+import time
+
+_FIRST_LIMIT = 32
+_LONGEST_PAUSE = 5.0
+
+
+class Slots:
+    """A limit on calls in flight that follows what the endpoint takes. The lowest ticket goes first.
+
+    An overloaded endpoint turns away exactly the calls it has no room for, so giving up one slot for each
+    leaves the limit at its capacity, where halving would idle half of it. Growth starts at 2% a round trip
+    and doubles with every round trip that has no failure. In an outage the limit falls to one call, with
+    pauses between.
+    """
+
+    def __init__(self, ceiling: int) -> None:
+        self.limit = float(min(ceiling, _FIRST_LIMIT))
+        self.in_flight = 0
+        self._ceiling = ceiling
+        self._clean_trips = 8.0
+        self._pause = 0.0
+        self._resume: asyncio.TimerHandle | None = None
+        self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether even a single call at a time fails."""
+        return self._pause > 0
+
+    async def acquire(self, ticket: int) -> None:
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._queue, (ticket, next(self._arrivals), turn))
+        self._admit()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self.in_flight -= 1
+        self._admit()
+
+    def grow(self) -> None:
+        """A call succeeded. A limit that holds nothing back has not been tested, and stays."""
+        self._pause = 0.0
+        if self._queue:
+            self._clean_trips = min(8.0, self._clean_trips + 1 / self.limit)
+            step = min(2.0, max(0.02, 1 / self.limit) * 2**self._clean_trips)
+            self.limit = min(self._ceiling, self.limit + step)
+
+    def shrink(self, slots: float) -> None:
+        self._clean_trips = 0.0
+        self.limit = max(1.0, self.limit - slots)
+
+    def back_off(self, overload: bool, retry_after: float) -> None:
+        """A call that still holds its slot failed."""
+        if overload:
+            self.limit = min(self.limit, self.in_flight)
+        if self.limit < 2:
+            self._pause = min(_LONGEST_PAUSE, self._pause * 2 or 0.05)
+            if self._resume:
+                self._resume.cancel()
+            self._resume = asyncio.get_running_loop().call_later(max(self._pause, retry_after), self._go_on)
+        # A stray server error says little about load.
+        self.shrink(1.0 if overload else 0.25)
+
+    def _go_on(self) -> None:
+        self._resume = None
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._queue and self.in_flight + 1 <= self.limit and not self._resume:
+            turn = heapq.heappop(self._queue)[2]
+            if not turn.cancelled():
+                self.in_flight += 1
+                turn.set_result(None)
+
+
+class Pace:
+    """Spreads requests or tokens evenly, since endpoints enforce a minute's limit by the second."""
+
+    _SLACK = 0.05
+    """Seconds that may be caught up on, so that late timers do not lower the rate."""
+
+    def __init__(self, per_minute: float) -> None:
+        self._seconds_each = 60 / per_minute
+        self._free_at = time.monotonic()
+        self._line = asyncio.Lock()
+
+    async def take(self, amount: float) -> None:
+        async with self._line:
+            while (early := self._free_at - time.monotonic()) > 0:
+                await asyncio.sleep(min(max(early, 0.001), 0.25))
+            self.correct(amount)
+
+    def correct(self, amount: float) -> None:
+        """Books more than was taken, or gives some back."""
+        self._free_at = max(self._free_at, time.monotonic() - self._SLACK) + amount * self._seconds_each
