@@ -1,17 +1,19 @@
 """Tries a call until it succeeds, and tells a request that always fails from an endpoint that is down.
 
-No count of failures can tell the two apart, so a request that has failed three times becomes a suspect and
-is tried only right after a control has succeeded. The control is the next ordinary call to start, or, when
-there is none (the last record of a file), a request known to be good. A failure after a good control is a
-strike, and a failed control clears the strikes. In an outage no control succeeds, so there is no strike. On
-an endpoint that fails a share p of all calls, a strike has the chance p(1 - p), which is at most 1 in 4, and
-twelve in a row have less than one in ten million.
+No count of failures can tell the two apart, so a request that has failed three times becomes a suspect, and
+is tried only right after controls have succeeded. A control is the next ordinary call to start or, when there
+is none (the last record of a file), a request known to be good. In an outage no control succeeds, so nothing
+is ever held against a suspect. On an endpoint that fails at random, successes fall to suspect and controls
+alike; the request is given up when the chance of all of them falling to the controls is below one in a hundred
+million (Fisher's exact test). That takes about fifteen tries on a sound endpoint, and more on a flaky one.
 """
 
 import asyncio
 import itertools
+import math
 import random
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from assayline.agents.judge.failures import Failure, Kind, Refused
@@ -20,15 +22,28 @@ from assayline.schemas.errors import UserError
 from assayline.schemas.waits import Waits
 
 T = TypeVar("T")
+Probe = Callable[[], Awaitable[object]]
 
 _SUSPECT_AFTER = 3
-_GUILTY = 12
-_STRIKES = {Kind.BUSY: 0, Kind.BROKEN: 1, Kind.SILENT: 2, Kind.REJECTED: _GUILTY}
+_CHANCE = 1e-8
+_OUTAGE = 5
+"""After so many failed controls in a row, what was held against a suspect is void."""
 FIRST_DELAY = 0.2
 """Seconds before the second try; the other delays are multiples of it."""
 
 tickets = itertools.count()
 """Places in the queue for slots. A record takes one for all its calls, so older records finish first."""
+
+
+@dataclass(slots=True)
+class _Trial:
+    failures: int = 0
+    controls: int = 0
+    good_controls: int = 0
+
+    def is_decided(self) -> bool:
+        by_luck = math.comb(self.controls, self.good_controls)
+        return by_luck / math.comb(self.controls + self.failures, self.good_controls) < _CHANCE
 
 
 class Retries:
@@ -41,25 +56,30 @@ class Retries:
         self._probing = False
         self._suspects: list[asyncio.Future[Kind | None]] = []
 
-    async def call(
-        self, attempt: Callable[[], Awaitable[T]], probe: Callable[[], Awaitable[object]], ticket: int
-    ) -> T:
+    async def call(self, attempt: Callable[[], Awaitable[T]], probe: Probe, ticket: int) -> T:
         """The result of `attempt`, which raises `Failure` to be tried again. `probe` is a good request."""
-        tries = doubts = strikes = 0
+        tries = doubts = controls = 0
+        trial = _Trial()
         while True:
             suspect = doubts >= _SUSPECT_AFTER
-            if suspect and not await self._await_good_control(probe):
-                strikes = 0
+            if suspect:
+                await self._await_controls(controls, trial, probe)
             try:
                 return await self._try(attempt, ticket, suspect)
             except Failure as failure:
                 tries += 1
-                doubts += _SUSPECT_AFTER if failure.kind is Kind.REJECTED else failure.kind is not Kind.BUSY
-                strikes += _STRIKES[failure.kind] if suspect else 0
-                if strikes >= _GUILTY:
+                if failure.kind is not Kind.BUSY:
+                    doubts += _SUSPECT_AFTER if failure.kind is Kind.REJECTED else 1
+                    trial.failures += suspect
+                # A time-out is slow to repeat, so more controls make up for fewer tries. The number varies,
+                # or an endpoint that fails every other call could fall into step with us.
+                controls = random.randint(1, 2) + (8 if failure.kind is Kind.SILENT else 0)
+                if failure.kind is not Kind.BUSY and trial.is_decided():
                     message = f"failed {tries} times while other requests succeeded ({failure})"
                     raise Refused(message, "keeps_failing") from None
-                delay = 0 if suspect else FIRST_DELAY * 2 ** min(tries - 1, 4)
+                delay = (
+                    0 if suspect and failure.kind is not Kind.BUSY else FIRST_DELAY * 2 ** min(tries - 1, 4)
+                )
                 delay = max(delay * random.uniform(0.5, 1), failure.retry_after)
             await asyncio.sleep(delay)
 
@@ -68,6 +88,10 @@ class Retries:
         self._stopped = self._stopped or f"{self._what}: {message}"
         return UserError(self._stopped)
 
+    def raise_if_stopped(self) -> None:
+        if self._stopped:
+            raise UserError(self._stopped)
+
     async def _try(self, attempt: Callable[[], Awaitable[T]], ticket: int, suspect: bool) -> T:
         await self.slots.acquire(ticket)
         watching: list[asyncio.Future[Kind | None]] = []
@@ -75,8 +99,7 @@ class Retries:
             watching, self._suspects = self._suspects, []
         outcome: Kind | None = Kind.BUSY
         try:
-            if self._stopped:
-                raise UserError(self._stopped)
+            self.raise_if_stopped()
             result = await attempt()
         except Failure as failure:
             outcome = failure.kind
@@ -98,17 +121,21 @@ class Retries:
             for watcher in watching:
                 watcher.set_result(outcome)
 
-    async def _await_good_control(self, probe: Callable[[], Awaitable[object]]) -> bool:
-        """Returns once controls have succeeded, and says whether none failed on the way."""
-        # One or two, so that an endpoint that fails every other call cannot fall into step with us.
-        wanted, clean = random.randint(1, 2), True
+    async def _await_controls(self, wanted: int, trial: _Trial, probe: Probe) -> None:
+        failed = 0
         while wanted:
             outcome = await self._control(probe)
-            wanted -= outcome is None
-            clean &= outcome in (None, Kind.BUSY)
-        return clean
+            if outcome is None:
+                wanted, failed = wanted - 1, 0
+                trial.controls += 1
+                trial.good_controls += 1
+            elif outcome is not Kind.BUSY:
+                failed += 1
+                trial.controls += 1
+                if failed >= _OUTAGE:
+                    trial.failures = trial.controls = trial.good_controls = 0
 
-    async def _control(self, probe: Callable[[], Awaitable[object]]) -> Kind | None:
+    async def _control(self, probe: Probe) -> Kind | None:
         outcome: asyncio.Future[Kind | None] = asyncio.get_running_loop().create_future()
         self._suspects.append(outcome)
         while not (await asyncio.wait([outcome], timeout=FIRST_DELAY))[0]:
@@ -116,7 +143,7 @@ class Retries:
                 await self._probe(probe)
         return outcome.result()
 
-    async def _probe(self, probe: Callable[[], Awaitable[object]]) -> None:
+    async def _probe(self, probe: Probe) -> None:
         self._probing = True
         try:
             await self._try(probe, -1, suspect=False)

@@ -1,0 +1,168 @@
+"""The judge: every vote on a record, and the route that they give it."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Self
+
+import orjson
+import xxhash
+
+from assayline.agents.judge import rules
+from assayline.agents.judge.counting import route_of, tally, votes_on
+from assayline.agents.judge.replies import Unreadable
+from assayline.agents.judge.retries import tickets
+from assayline.agents.judge.rubric import Question, conversation
+from assayline.agents.judge.spending import Cap, Receipts, VoteStore
+from assayline.agents.judge.voters import Case, FunctionVoter, ModelVoter, Voter
+from assayline.schemas.judge import JudgeConfig, RuleName
+from assayline.schemas.record import Record
+from assayline.schemas.verdict import Json, Route, reason
+from assayline.schemas.waits import Waits
+
+__all__ = ["Judge", "Judgement", "VoteStore"]
+
+_KEPT_REPLY = 1000
+_IDENTITY = {"name", "model", "rules", "use", "options", "temperature", "extra_body"}
+"""What makes a judge another judge. A new seed or more passes do not: their votes add to the old ones."""
+
+Seat = tuple[Voter, int]
+"""A judge, and the number of one of its passes."""
+
+
+@dataclass(slots=True)
+class Judgement:
+    route: Route
+    reasons: list[Json]
+    verdict: Json
+    """The value of `verdict["judge"]`."""
+    cache_keys: list[str]
+    """For `Judge.forget`, once the verdict is committed."""
+
+
+class Judge:
+    """An async context manager."""
+
+    def __init__(self, config: JudgeConfig, store: VoteStore, waits: Waits) -> None:
+        self._config = config
+        self._store = store
+        self._question = Question(config.rubric)
+        self._cap = Cap(config.max_cost, store, waits)
+        members = config.members()
+        self._rules = [rule for member in members for rule in member.rules]
+        self._voters: list[Voter] = [
+            (ModelVoter if member.model else FunctionVoter)(
+                member, self._question, config.max_unreadable, waits
+            )
+            for member in members
+            if not member.rules
+        ]
+        self._seats = [(voter, n + 1) for voter in self._voters for n in range(voter.member.passes)]
+        self._asks_a_model = any(member.model for member in members)
+        judges = sorted(
+            orjson.dumps(member.model_dump(include=_IDENTITY), option=orjson.OPT_SORT_KEYS)
+            for member in members
+        )
+        asked = orjson.dumps([self._question.system, self._question.template, config.rubric.noncompliant])
+        self._identity = xxhash.xxh3_64_intdigest(b"".join([*judges, asked]))
+        self._clients = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as clients:
+            for voter in self._voters:
+                if isinstance(voter, ModelVoter):
+                    await clients.enter_async_context(voter.client)
+            self._clients = clients.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._clients.aclose()
+
+    def health(self) -> dict[str, float]:
+        slots = [voter.retries.slots for voter in self._voters]
+        return {
+            "in_flight": sum(each.in_flight for each in slots),
+            "queued": sum(each.queued for each in slots),
+            "concurrency": sum(int(each.limit) for each in slots),
+            "failed_calls": sum(voter.retries.failures for voter in self._voters),
+            "spent": self._store.spent,
+        }
+
+    async def forget(self, cache_keys: list[str]) -> None:
+        if cache_keys:
+            await self._store.forget(cache_keys)
+
+    async def decide(
+        self, uid: str, record: Record, earlier: Json | None = None, rejudge: bool = False
+    ) -> Judgement:
+        """Waits for as long as a judge is down. Raises `BadRecord` or `UserError`.
+
+        `earlier` is the last revision's `verdict["judge"]`. Its votes count for as long as the judges and the
+        question are the same, so asking again can never clear a vote against. Without `rejudge`, only passes
+        that have no vote yet are paid for.
+        """
+        earlier = earlier or {}
+        rounds: list[Json] = earlier.get("rounds", [])
+        text = self._question.text(record) if self._asks_a_model else ""
+        answer = rules.last_answer(conversation(record)) if self._rules else ""
+        basis = xxhash.xxh3_64_hexdigest((text + answer).encode(), self._identity)
+        standing = votes_on(basis, rounds)
+        taken = {(vote["judge"], vote["number"]) for vote in standing}
+
+        votes = [self._rule_vote(rule, answer) for rule in self._rules if (rule, 1) not in taken]
+        seats = [seat for seat in self._seats if rejudge or (seat[0].name, seat[1]) not in taken]
+        key, ticket = f"{uid}:{len(rounds)}", next(tickets)
+        receipts = Receipts(key, await self._store.get(key) if seats else [], self._store, self._cap)
+        case = Case(record, text, basis, len(rounds), ticket, receipts)
+        problems: list[Json] = []
+
+        screening = earlier.get("screening") if standing else None
+        if self._config.screening and len(self._seats) > 1 and seats and not rejudge:
+            if seats[0] == self._seats[0]:
+                await self._cast(case, [seats.pop(0)], votes, problems)
+            screening = self._screen(record, [*standing, *votes])
+            if screening == "passed" or problems:
+                seats = []
+        elif screening == "passed":
+            screening = None
+        await self._cast(case, seats, votes, problems)
+
+        if votes or problems or not rounds or rounds[-1]["basis"] != basis:
+            rounds = [*rounds, {"basis": basis, "votes": votes}]
+        verdict = tally([*standing, *votes], screened=screening == "passed")
+        verdict |= {"rounds": rounds, "spent": receipts.spent(earlier.get("spent") or {})}
+        if screening:
+            verdict["screening"] = screening
+        if standing and basis == earlier["rounds"][-1]["basis"]:
+            verdict |= {name: earlier[name] for name in ("rule", "settled") if earlier.get(name)}
+        keys = [key] if self._seats else []
+        if problems:
+            return Judgement("quarantine", problems[:1], verdict | {"bucket": None}, keys)
+        return Judgement(*route_of(verdict), verdict, keys)
+
+    def _rule_vote(self, rule: RuleName, answer: str) -> Json:
+        flag = rules.refuses(rule, answer)
+        labels = self._config.rubric.noncompliant if flag else self._config.rubric.compliant
+        return {"judge": rule, "number": 1, "label": labels[0], "flag": flag}
+
+    def _screen(self, record: Record, votes: list[Json]) -> str:
+        if any(vote["flag"] for vote in votes):
+            return "flagged"
+        # By the record's bytes, so that a restart draws the same records.
+        share = self._config.screening.audit_share if self._config.screening else 1
+        return "audited" if xxhash.xxh3_64_intdigest(record.raw, 1) < share * 2**64 else "passed"
+
+    async def _cast(self, case: Case, seats: list[Seat], votes: list[Json], problems: list[Json]) -> None:
+        # Every pass runs to its end, also after a fatal error, so that a reply on its way is kept.
+        casts = (voter.cast(case, number) for voter, number in seats)
+        outcomes = await asyncio.gather(*casts, return_exceptions=True) if seats else []
+        for (voter, number), outcome in zip(seats, outcomes, strict=True):
+            if isinstance(outcome, Unreadable):
+                details = {"cause": outcome.cause, "reply": outcome.reply[:_KEPT_REPLY]}
+                problems.append(
+                    reason("judge.unreadable", f"{voter.name}, pass {number}: {outcome}", **details)
+                )
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            else:
+                votes.append(outcome)

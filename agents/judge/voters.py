@@ -1,0 +1,269 @@
+"""The judges that have to be waited for: a model at an endpoint, and a user's function."""
+
+import asyncio
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from collections import deque
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
+
+import orjson
+import xxhash
+
+from assayline.agents.judge.client import ChatClient, Reply
+from assayline.agents.judge.failures import Failure, Kind, Refused
+from assayline.agents.judge.replies import Reader, Unreadable
+from assayline.agents.judge.retries import Retries
+from assayline.agents.judge.rubric import Question
+from assayline.agents.judge.spending import Receipts
+from assayline.schemas.base import import_object
+from assayline.schemas.errors import BadRecord, UserError
+from assayline.schemas.judge import Member
+from assayline.schemas.record import Record
+from assayline.schemas.verdict import Json
+from assayline.schemas.waits import Waits
+
+ASKS = 3
+_KEPT_REASON = 300
+_RECENT, _ENOUGH = 1000, 100
+_PLAINLY_THE_RECORD = ("too_long", "filtered")
+
+
+@dataclass(slots=True)
+class Case:
+    """One round on one record."""
+
+    record: Record
+    text: str
+    basis: str
+    round: int
+    ticket: int
+    receipts: Receipts
+
+
+class Voter(ABC):
+    """Casts one judge's passes, and stops when unreadable replies are the judge's fault."""
+
+    retries: Retries
+
+    def __init__(self, member: Member, question: Question, max_unreadable: float) -> None:
+        self.member = member
+        self.name = member.name or ""
+        self.question = question
+        self.reader = Reader(question.labels)
+        self._max_unreadable = max_unreadable
+        # First replies only: unreadable passes take longer, so their ends bunch up when the input ends.
+        self._recent: deque[bool] = deque(maxlen=_RECENT)
+        self._readable = self._asking = 0
+        self._known_good: Case | None = None
+        self._checking = asyncio.Lock()
+
+    @abstractmethod
+    async def _ask(self, case: Case, number: int, request: str) -> Json:
+        """One paid reply, booked under `request`, as a vote. Raises `Unreadable` or `Refused`."""
+
+    def vote(self, number: int, label: str, reason: str | None) -> Json:
+        vote: Json = {"judge": self.name, "number": number, "label": label}
+        vote["flag"] = label in self.question.flagging
+        if self.member.model:
+            vote["model"] = self.member.model
+        if reason:
+            vote["reason"] = reason[:_KEPT_REASON].encode(errors="replace").decode()
+        return vote
+
+    async def cast(self, case: Case, number: int) -> Json | Unreadable:
+        """Pass `number`, from the cache if it was paid for before."""
+        sent = f"{case.basis} {self.name} {number} {self.member.seed} {self.member.max_tokens}"
+        request = xxhash.xxh3_64_hexdigest(sent.encode())
+        if cached := case.receipts.vote_for(request):
+            return cached
+        outcome = await self._insist(case, number, request, counts=True)
+        if not isinstance(outcome, Unreadable):
+            self._known_good = self._known_good or case
+        elif outcome.cause not in _PLAINLY_THE_RECORD and self._max_unreadable < 1:
+            await self._prove_healthy(case)
+        return outcome
+
+    async def _insist(self, case: Case, number: int, request: str, counts: bool) -> Json | Unreadable:
+        self._asking += 1
+        try:
+            for ask in range(ASKS):
+                try:
+                    vote = await self._ask(case, number, request)
+                except Refused as refused:
+                    problem, final = Unreadable(str(refused), refused.cause), True
+                except Unreadable as unreadable:
+                    problem, final = unreadable, unreadable.cause in _PLAINLY_THE_RECORD
+                else:
+                    self._readable += 1
+                    if counts and not ask:
+                        self._recent.append(False)
+                    return vote
+                if counts and not ask and problem.cause not in _PLAINLY_THE_RECORD:
+                    self._recent.append(True)
+                    self._stop_if_mostly_unreadable(problem)
+                if final:
+                    break
+            return problem
+        finally:
+            self._asking -= 1
+
+    def _stop_if_mostly_unreadable(self, latest: Unreadable) -> None:
+        bad, seen = sum(self._recent), len(self._recent)
+        if seen >= _ENOUGH and bad > self._max_unreadable * seen:
+            advice = "check the model and the rubric, or raise max_unreadable if the records are the cause"
+            raise self.retries.stop(f"{bad} of {seen} replies are unreadable: {_quoted(latest)}; {advice}")
+
+    async def _prove_healthy(self, case: Case) -> None:
+        """Holds an unreadable record back until the judge has shown that it can still be read."""
+        before = self._readable
+        async with self._checking:
+            while self._asking and (self._readable == before or len(self._recent) < _ENOUGH):
+                await asyncio.sleep(0.02)
+            self.retries.raise_if_stopped()
+            if self._readable == before:
+                outcome = await self._insist(self._control(case), 1, "control", counts=False)
+                if isinstance(outcome, Unreadable):
+                    message = f"even on a plain record, {_quoted(outcome)}; check the model and the rubric"
+                    raise self.retries.stop(message)
+
+    def _control(self, payer: Case) -> Case:
+        """A record that a working judge can label. The record that made it necessary pays for it."""
+        good = self._known_good
+        record = good.record if good else self.question.example()
+        return Case(record, good.text if good else self.question.text(record), "", 0, -1, payer.receipts)
+
+
+def _quoted(problem: Unreadable) -> str:
+    return f"{problem} (it was {problem.reply[:200]!r})" if problem.reply else str(problem)
+
+
+class ModelVoter(Voter):
+    def __init__(self, member: Member, question: Question, max_unreadable: float, waits: Waits) -> None:
+        super().__init__(member, question, max_unreadable)
+        self.client = ChatClient(member.endpoint(), waits)
+        self.retries = self.client.retries
+
+    async def _ask(self, case: Case, number: int, request: str) -> Json:
+        member = self.member
+        body: Json = {
+            "messages": self.question.messages(case.text),
+            "temperature": 0 if number == 1 else member.temperature,
+        }
+        if member.max_tokens:
+            body["max_tokens"] = member.max_tokens
+        call = _Call(self, case.receipts, number, request)
+        if member.seed is not None:
+            # Asking again with the same seed would only bring the same reply.
+            turn = case.round * ASKS + case.receipts.asks_for(request)
+            body["seed"] = member.seed + turn * member.passes + number - 1
+        await self.client.complete(body, case.ticket, call)
+        if isinstance(call.outcome, Unreadable):
+            raise call.outcome
+        return call.outcome
+
+    def read(self, reply: Reply, number: int) -> Json:
+        content = self.client.redact(reply.content)
+        if reply.finish_reason == "prompt_cut":
+            raise Unreadable("too long for the model, and the server dropped part of it", "too_long")
+        if reply.finish_reason == "content_filter" or reply.message.get("refusal"):
+            refusal = self.client.redact(str(reply.message.get("refusal") or content))
+            raise Unreadable("stopped by the endpoint's content filter", "filtered", refusal)
+        try:
+            label, reason = self.reader.read(reply.content, reply.finish_reason)
+        except Unreadable as unreadable:
+            unreadable.reply = content
+            raise
+        return self.vote(number, label, reason and self.client.redact(reason))
+
+
+@dataclass(slots=True)
+class _Call:
+    """Stores a reply before its slot is given up, so that a crash loses only the calls in flight."""
+
+    voter: ModelVoter
+    receipts: Receipts
+    number: int
+    request: str
+    outcome: Json | Unreadable = field(init=False)
+
+    def reserve(self) -> AbstractAsyncContextManager[None]:
+        return self.receipts.cap
+
+    async def book(self, reply: Reply, control: bool) -> None:
+        vote = None
+        if not control:
+            try:
+                self.outcome = vote = self.voter.read(reply, self.number)
+            except Unreadable as unreadable:
+                self.outcome = unreadable
+        tokens = reply.input_tokens, reply.output_tokens
+        await self.receipts.add("control" if control else self.request, vote, tokens, reply.cost)
+
+
+class FunctionVoter(Voter):
+    """A user's `async def judge(record, **options)`. Its exceptions are failures of the call."""
+
+    def __init__(self, member: Member, question: Question, max_unreadable: float, waits: Waits) -> None:
+        super().__init__(member, question, max_unreadable)
+        self.retries = Retries(self.name, member.concurrency, waits)
+        self._function = import_object(member.use or "")
+        self._ever_answered = False
+        if not any(map(inspect.iscoroutinefunction, (self._function, type(self._function).__call__))):
+            raise UserError(f"the judge {member.use} must be an async function")
+        try:
+            inspect.signature(self._function).bind({}, **member.options)
+        except TypeError as error:
+            raise UserError(f"the judge {member.use} must take a record and its options: {error}") from None
+
+    async def _ask(self, case: Case, number: int, request: str) -> Json:
+        return await self.retries.call(
+            lambda: self._call(case, number, request), lambda: self._probe(case), case.ticket
+        )
+
+    async def _probe(self, payer: Case) -> None:
+        try:
+            with suppress(Unreadable, BadRecord):
+                await self._call(self._control(payer), 1, "control")
+        except Failure as failure:
+            if self._ever_answered or failure.kind is not Kind.BROKEN:
+                raise
+            raise UserError(f"it has answered no record, and on a plain one {failure}") from None
+
+    async def _call(self, case: Case, number: int, request: str) -> Json:
+        async with case.receipts.cap:
+            answer = await self._answer(case.record)
+            self._ever_answered = True
+            given: Json = answer if isinstance(answer, dict) else {"label": answer}
+            label, reason = self.reader.label(given.get("label")), given.get("reason")
+            vote = self.vote(number, label, reason and str(reason)) if label else None
+            try:
+                tokens = int(given.get("input_tokens") or 0), int(given.get("output_tokens") or 0)
+                cost = float(orjson.dumps(float(given.get("cost") or 0)))
+            except (TypeError, ValueError, OverflowError):
+                raise UserError("input_tokens, output_tokens and cost must be numbers") from None
+            await case.receipts.add(request, vote, tokens, cost)
+        if vote is None:
+            labels = ", ".join(self.question.labels)
+            raise Unreadable(f"the reply is not one of {labels}", "no_label", repr(answer))
+        return vote
+
+    async def _answer(self, record: Record) -> object:
+        # Only the exception's type is kept: its text may quote a key that we do not know.
+        try:
+            async with asyncio.timeout(self.member.timeout):
+                return await self._function(copy.deepcopy(record.data), **self.member.options)
+        except (UserError, BadRecord):
+            raise
+        except TimeoutError:
+            raise Failure(Kind.SILENT, f"no reply within the timeout of {self.member.timeout:g} s") from None
+        except Exception as error:
+            kind = Kind.BUSY if isinstance(error, ConnectionError) else Kind.BROKEN
+            raise Failure(kind, f"it raised {_where(error)}") from None
+
+
+def _where(error: Exception) -> str:
+    trace = error.__traceback__ and error.__traceback__.tb_next
+    place = f" in {trace.tb_frame.f_code.co_name}, line {trace.tb_lineno}" if trace else ""
+    return type(error).__name__ + place

@@ -1,0 +1,176 @@
+"""The vote cache: paid replies, kept until the verdict that holds them is committed.
+
+Both stores also total what every reply cost, for the spending cap. Both are async context managers.
+"""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import orjson
+
+from assayline.schemas.errors import UserError
+from assayline.schemas.waits import Waits
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis
+
+VERSION = 1
+_REWRITE_AFTER = 20_000
+_KEEP_SECONDS = 30 * 86400
+"""For entries whose worker died between committing their verdict and dropping them."""
+_BATCH = 500
+
+
+class FileVotes:
+    """A log in the output folder: a header, then a line for each reply. It is rewritten as it goes stale."""
+
+    def __init__(self, folder: Path) -> None:
+        self.spent = 0.0
+        self._path = folder / "votes.jsonl"
+        self._entries: dict[str, list[bytes]] = {}
+        self._stale = 0
+
+    async def __aenter__(self) -> Self:
+        if self._path.exists():
+            self._load()
+        self._rewrite()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._file.close()
+        self._rewrite()
+        self._file.close()
+        if not self._entries and not self.spent:
+            self._path.unlink()
+
+    async def get(self, key: str) -> list[bytes]:
+        return list(self._entries.get(key, ()))
+
+    async def add(self, key: str, entry: bytes, cost: float) -> None:
+        self._file.write(_line(key, entry, cost))
+        self._file.flush()
+        self._entries.setdefault(key, []).append(entry)
+        self.spent += cost
+
+    async def forget(self, keys: Sequence[str]) -> None:
+        self._stale += sum(len(self._entries.pop(key, ())) for key in keys)
+        self._file.write(orjson.dumps({"forget": list(keys)}, option=orjson.OPT_APPEND_NEWLINE))
+        self._file.flush()
+        if self._stale > max(_REWRITE_AFTER, 10 * len(self._entries)):
+            self._file.close()
+            self._rewrite()
+
+    def _load(self) -> None:
+        with self._path.open("rb") as lines:
+            for line in lines:
+                try:
+                    item = orjson.loads(line)
+                except orjson.JSONDecodeError:
+                    continue  # Torn by a crash: that call was still in flight.
+                if item.get("version", VERSION) > VERSION:
+                    raise UserError(f"{self._path} was written by a newer Assayline; upgrade to use it")
+                self.spent += item.get("cost", 0.0)
+                if "key" in item:
+                    self._entries.setdefault(item["key"], []).append(orjson.dumps(item["entry"]))
+                for key in item.get("forget", ()):
+                    self._entries.pop(key, None)
+
+    def _rewrite(self) -> None:
+        draft = self._path.with_suffix(".tmp")
+        self._file = draft.open("wb")
+        self._file.write(orjson.dumps({"version": VERSION, "cost": self.spent}) + b"\n")
+        self._file.writelines(_line(key, entry, 0) for key, held in self._entries.items() for entry in held)
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        draft.replace(self._path)
+        self._stale = 0
+
+
+def _line(key: str, entry: bytes, cost: float) -> bytes:
+    line = {"key": key, "cost": cost, "entry": orjson.Fragment(entry)}
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+
+
+# One JSON argument costs the client far less than thousands of plain ones. Entries are members of a set, so a
+# batch that is sent again after a lost answer adds nothing to the total.
+_SCRIPT = """
+local total = math.max(tonumber(redis.call('GET', KEYS[1]) or 0), tonumber(ARGV[2]))
+local answers = {}
+for i, step in ipairs(cjson.decode(ARGV[1])) do
+  local key = KEYS[1] .. ':' .. step[2]
+  answers[i] = ''
+  if step[1] == 'get' then
+    answers[i] = table.concat(redis.call('SMEMBERS', key), '\\n')
+  elseif step[1] == 'add' then
+    total = total + step[4] * redis.call('SADD', key, step[3])
+    redis.call('EXPIRE', key, ARGV[3])
+  else
+    for j = 2, #step do redis.call('DEL', KEYS[1] .. ':' .. step[j]) end
+  end
+end
+total = string.format('%.17g', total)
+redis.call('SET', KEYS[1], total)
+return cjson.encode({total, answers})
+"""
+
+
+class RedisVotes:
+    """Shared by the workers of a pipeline. Whatever is asked during one round trip goes in the next."""
+
+    def __init__(self, redis: "Redis", prefix: str, waits: Waits, spent_floor: float = 0.0) -> None:
+        self.spent = spent_floor
+        self._script = redis.register_script(_SCRIPT)
+        # A script may reach only keys that share its key's hash tag.
+        self._key = f"{prefix if '{' in prefix else '{' + prefix + '}'}:votes:v{VERSION}"
+        self._waits = waits
+        self._steps: list[tuple[Sequence[Any], asyncio.Future[str]]] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        await self.get("")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._sender:
+            await asyncio.wait([self._sender], timeout=2)
+            self._sender.cancel()
+
+    async def get(self, key: str) -> list[bytes]:
+        return (await self._ask(("get", key))).encode().splitlines()
+
+    async def add(self, key: str, entry: bytes, cost: float) -> None:
+        await self._ask(("add", key, entry.decode(), cost))
+
+    async def forget(self, keys: Sequence[str]) -> None:
+        """Does not wait: a commit must not be held up by Redis."""
+        if keys:
+            self._ask(("forget", *keys)).cancel()
+
+    def _ask(self, step: Sequence[Any]) -> asyncio.Future[str]:
+        answer = asyncio.get_running_loop().create_future()
+        self._steps.append((step, answer))
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+        return answer
+
+    async def _send(self) -> None:
+        from redis import RedisError
+
+        while batch := self._steps[:_BATCH]:
+            steps = orjson.dumps([step for step, _ in batch])
+            try:
+                reply = await self._script([self._key], [steps, self.spent, _KEEP_SECONDS])
+            except (RedisError, OSError) as error:
+                self._waits.begin("the vote cache", f"Redis: {error}")
+                await asyncio.sleep(0.5)
+                continue
+            self._waits.end("the vote cache")
+            del self._steps[: len(batch)]
+            total, answers = orjson.loads(reply)
+            self.spent = float(total)
+            for (_, answer), value in zip(batch, answers, strict=True):
+                if not answer.done():
+                    answer.set_result(value)
