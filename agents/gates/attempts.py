@@ -1,0 +1,52 @@
+"""The target model's tries at a task, as a record brings them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.messages import Message, read_messages
+from assayline.schemas.record import Record, kind_of
+
+
+@dataclass
+class Attempt:
+    """Each part is read, and may raise `BadRecord`, only when a check asks for it."""
+
+    fields: dict[str, Any]
+    where: str = "attempt"
+    cause: str | None = None
+    """Why a sampled attempt could not be scored."""
+
+    @property
+    def passed(self) -> bool | None:
+        """None where the harness failed, and not the model."""
+        passed = self.fields.get("passed")
+        if passed not in (None, True, False):
+            raise BadRecord(f"{self.where}.passed must be true, false or null, not {kind_of(passed)}")
+        return None if passed is None else bool(passed)
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        messages = self.fields.get("messages")
+        return [] if messages is None else read_messages(messages, f"{self.where}.messages")
+
+    @property
+    def steps(self) -> int | None:
+        steps = self.fields.get("steps")
+        if steps is None:
+            return sum(message.role == "assistant" for message in self.messages) if self.messages else None
+        if type(steps) not in (int, float) or steps < 0 or steps != int(steps):
+            raise BadRecord(f"{self.where}.steps must be a whole number, 0 or more")
+        return int(steps)
+
+
+def read_attempts(record: Record) -> list[Attempt]:
+    attempts = []
+    for number, given in enumerate(record.items("attempts") or []):
+        if given is None or isinstance(given, bool):
+            given = {"passed": given}
+        if not isinstance(given, dict):
+            raise BadRecord(f"attempts[{number}] must be an object, not {kind_of(given)}")
+        attempts.append(Attempt(given, f"attempts[{number}]"))
+    return attempts

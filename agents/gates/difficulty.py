@@ -1,0 +1,76 @@
+"""The difficulty gate: the target model solves a task sometimes, and not too quickly."""
+
+from typing import Self
+
+from assayline.agents.gates.attempts import Attempt, read_attempts
+from assayline.agents.gates.base import Result
+from assayline.ledger.stats import wilson
+from assayline.schemas.record import Record
+from assayline.schemas.task_gates import DifficultyConfig, ValidityConfig
+from assayline.schemas.verdict import Json, reason
+from assayline.schemas.waits import Waits
+
+
+class Difficulty:
+    """An async context manager."""
+
+    def __init__(self, config: DifficultyConfig, validity: ValidityConfig | None, waits: Waits) -> None:
+        self._config = config
+        self._sampler = None
+        if config.target_model:
+            # The HTTP client is slow to import, and most pipelines bring their attempts.
+            from assayline.agents.gates.sampling import Sampler
+
+            self._sampler = Sampler(config.target_model, validity, waits)
+
+    async def __aenter__(self) -> Self:
+        if self._sampler:
+            await self._sampler.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._sampler:
+            await self._sampler.__aexit__(*exception)
+
+    async def check(self, record: Record) -> Result:
+        attempts, measured = read_attempts(record), {}
+        if not attempts and self._sampler:
+            attempts, measured = await self._sampler.sample(record)
+        scored = [attempt for attempt in attempts if attempt.passed is not None]
+        passing = [attempt for attempt in scored if attempt.passed]
+        passed, total = len(passing), len(scored)
+        measured |= {"passed": passed, "scored": total, "unscored": len(attempts) - total}
+        if not scored:
+            return Result([reason("difficulty.no_attempts", self._why_none(attempts))], measured)
+        interval = wilson(passed, total)
+        measured |= {"pass_rate": passed / total, "low": interval[0], "high": interval[1]}
+        if not passing:
+            message = f"none of {total} attempts passed, so the task may be broken"
+            return Result([reason("difficulty.never_solved", message, pass_rate=0.0)], measured)
+        reasons = self._outside_band(passed, total)
+        if limit := self._config.min_steps_to_solve:
+            steps = measured["steps"] = min((a.steps for a in passing if a.steps is not None), default=None)
+            if steps is None:
+                reasons.append(reason("difficulty.no_steps", "no passing attempt has steps or messages"))
+            elif steps < limit:
+                message = f"steps in the shortest passing attempt: {steps}; the minimum is {limit}"
+                reasons.append(reason("difficulty.too_few_steps", message, steps=steps, limit=limit))
+        return Result(reasons, measured)
+
+    def _outside_band(self, passed: int, total: int) -> list[Json]:
+        if self._config.target_model_pass_rate is None:
+            return []
+        (low, high), rate = self._config.target_model_pass_rate, passed / total
+        counted = f"pass rate {rate:.3g} ({passed} of {total} attempts)"
+        if rate < low:
+            return [reason("difficulty.too_hard", f"{counted} is below {low:g}", pass_rate=rate, limit=low)]
+        if rate > high or passed == total:
+            cause = f"is above {high:g}" if rate > high else "leaves nothing to learn"
+            return [reason("difficulty.too_easy", f"{counted} {cause}", pass_rate=rate, limit=high)]
+        return []
+
+    def _why_none(self, attempts: list[Attempt]) -> str:
+        if attempts:
+            cause = attempts[0].cause or "passed is null or missing"
+            return f"none of {len(attempts)} attempts was scored: {cause}"
+        return "the record has no attempts" + (", and sampling needs a prompt and tests" if self._sampler else "")

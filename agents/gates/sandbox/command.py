@@ -1,0 +1,91 @@
+"""A user's own runner, such as a container: one process per task, JSON in and JSON out."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from asyncio.subprocess import PIPE
+from collections.abc import Sequence
+from typing import Literal
+
+import orjson
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from assayline.agents.gates.sandbox.launch import program
+from assayline.agents.gates.sandbox.stubs import STUBS
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import Json
+
+VERSION = 1
+_START_SECONDS = 600
+"""Allowed beyond a task's own limits, since a runner may have to fetch an image."""
+# The watcher ends the runner's group when the worker's pipe closes, also if the worker is killed.
+_GUARD = '(read _ <"/dev/fd/$0"; kill -TERM 0) >/dev/null 2>&1 & exec "$@"'
+
+
+class Outcome(BaseModel):
+    status: Literal["passed", "failed", "not_executable", "timeout", "vacuous", "unavailable", "unsupported"]
+    assertions: NonNegativeInt = 0
+    message: str = ""
+
+
+class Command:
+    def __init__(self, argv: Sequence[str]) -> None:
+        if shutil.which(argv[0]) is None:
+            raise UserError(f"gates.validity.command: cannot find the program {argv[0]}")
+        self._argv = argv
+        self._process: asyncio.subprocess.Process | None = None
+
+    async def run(self, job: Json) -> Json:
+        request = orjson.dumps({"version": VERSION, **job, "program": program(None, [], None, job)})
+        seconds = _START_SECONDS + job["limits"]["wall_seconds"] * (1 + len(STUBS))
+        try:
+            status, printed, said = await asyncio.wait_for(self._call(request + b"\n"), seconds)
+        except TimeoutError:
+            return _unavailable(f"gave no answer in {seconds:g} s")
+        except OSError as error:
+            return _unavailable(f"cannot be started: {error}")
+        if status:
+            last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
+            return _unavailable(f"exited with status {status}. {last_line[:300]}".strip())
+        try:
+            return Outcome.model_validate_json(printed).model_dump()
+        except ValidationError:
+            raise UserError(
+                'gates.validity.command must print one JSON object such as {"status": "passed", '
+                f'"assertions": 2}}, but it printed {printed[-200:].decode(errors="replace")!r}'
+            ) from None
+
+    async def _call(self, request: bytes) -> tuple[int | None, bytes, bytes]:
+        watched, lifeline = os.pipe()
+        try:
+            self._process = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _GUARD, str(watched), *self._argv),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                pass_fds=[watched],
+                start_new_session=True,
+            )
+            printed, said = await self._process.communicate(request)
+            return self._process.returncode, printed, said
+        finally:
+            os.close(watched)
+            os.close(lifeline)
+
+    def hang_up(self) -> None:
+        """Nothing to do: leaving `_call` has closed the watcher's pipe."""
+
+    async def close(self) -> None:
+        if self._process and self._process.returncode is None:
+            try:
+                await asyncio.wait_for(self._process.wait(), 5)
+            except TimeoutError:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                await self._process.wait()
+
+
+def _unavailable(what: str) -> Json:
+    return {"status": "unavailable", "message": f"the command {what}"}

@@ -1,0 +1,130 @@
+"""How a fork server is started: its interpreter, its environment, what it may read, and bubblewrap."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from importlib import resources
+from pathlib import Path
+
+import orjson
+
+from assayline.schemas.errors import UserError
+from assayline.schemas.task_gates import ValidityConfig
+
+INSIDE = (
+    "linux", "syscalls", "broker", "scratch", "processes", "instrument", "witness", "collect", "stubs",
+    "python_task", "shell_task", "child", "watch", "server",
+)  # fmt: skip
+"""The modules that run in the sandbox, each after those that it imports."""
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "USER": "task",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "PYTHONNOUSERSITE": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    # Left alone, these libraries take threads and address space by the number of cores.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",
+}
+BUBBLEWRAP_SCRATCH = "/scratch"
+
+_SYSTEM_FILES = """
+/bin /sbin /lib /lib64 /nix/store /etc/alternatives /etc/ld.so.cache /etc/localtime /etc/passwd /etc/group
+/etc/nsswitch.conf /etc/mime.types /etc/os-release /etc/fonts /etc/gitconfig /etc/ssl/openssl.cnf
+/sys/devices/system/cpu /proc/cpuinfo /proc/meminfo
+"""
+_SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
+_INTERPRETER_FOLDERS = ("bin", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")
+"""Never a whole prefix: applications, and their secrets, live in /usr/src and beside a virtual environment."""
+
+_DESCRIBE = """
+import json, sys
+print(json.dumps([sys.version_info[:2], sys.executable, [sys.prefix, sys.base_prefix]]))
+"""
+# Objects hash by address, so with addresses randomised the order of a set would differ between servers.
+_BOOT = """
+import ctypes, os, sys
+personality, fixed = ctypes.CDLL(None).personality, 0x40000
+if len(sys.argv) == 2 and personality(fixed) != -1:
+    os.execv(sys.executable, [sys.executable, "-c", sys.argv[1]])
+exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
+"""
+# Each module gets its own builtins and is then forgotten, so that a task cannot patch it by name.
+_LOADER = """
+import builtins, sys, types
+def load(sources):
+    for name, source in sources.items():
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__builtins__ = dict(vars(builtins))
+        exec(compile(source, name, "exec"), vars(module))
+    return [sys.modules.pop(name) for name in sources][-1]
+sys.path[:] = filter(None, sys.path)
+"""
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    folder = resources.files(__package__)
+    return {f"{__package__}.{name}": (folder / f"{name}.py").read_text("utf-8") for name in INSIDE}
+
+
+def program(*arguments: object) -> str:
+    """A Python program, needing nothing installed, that calls `server.serve` with these arguments."""
+    return f"{_LOADER}load({_sources()!a}).serve(*{arguments!a})\n"
+
+
+class Interpreter:
+    """The Python that runs the tasks."""
+
+    def __init__(self, config: ValidityConfig) -> None:
+        self._path, prefixes = sys.executable, [sys.prefix, sys.base_prefix]
+        if config.python:
+            self._path, prefixes = _describe(config.python)
+        for path in config.readable:
+            if not os.path.exists(path):
+                raise UserError(f"gates.validity.readable: {path} does not exist")
+        paths = [
+            *_SYSTEM_FILES.split(),
+            *(f"{root}/{name}" for root in ("/usr", "/usr/local") for name in _SYSTEM_FOLDERS),
+            *(f"{root}/{name}" for root in prefixes for name in _INTERPRETER_FOLDERS),
+            *map(os.path.abspath, config.readable),
+        ]
+        self.readable = [path for path in dict.fromkeys(paths) if os.path.exists(path)]
+
+    def argv(self, isolation: str) -> list[str]:
+        python = [self._path, "-c", _BOOT, _BOOT]
+        if isolation == "landlock":
+            return python
+        bubblewrap = shutil.which("bwrap")
+        if bubblewrap is None:
+            raise FileNotFoundError("bwrap is not installed")
+        paths = [path for path in self.readable if not path.startswith("/proc/")]
+        # bubblewrap would make the folders on the way closed to the user that root becomes.
+        parents = sorted({str(parent) for path in paths for parent in Path(path).parents[:-1]})
+        return [
+            *(bubblewrap, "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--as-pid-1"),
+            *(word for parent in parents for word in ("--dir", parent)),
+            *(word for path in paths for word in ("--ro-bind", path, path)),
+            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", BUBBLEWRAP_SCRATCH),
+            *("--remount-ro", "/dev", "--remount-ro", "/", "--", *python),
+        ]
+
+
+def _describe(python: str) -> tuple[str, list[str]]:
+    try:
+        answer = subprocess.run([python, "-I", "-c", _DESCRIBE], capture_output=True, timeout=60, input=b"")
+        version, path, prefixes = orjson.loads(answer.stdout)
+    except OSError as error:
+        raise UserError(f"gates.validity.python: cannot run {python}: {error.strerror}") from None
+    except (ValueError, subprocess.TimeoutExpired):
+        raise UserError(f"gates.validity.python: {python} is not a working Python 3 interpreter") from None
+    if version < [3, 8]:
+        raise UserError(f"gates.validity.python: {python} is Python {version[0]}.{version[1]}; use 3.8 or later")
+    return path, prefixes

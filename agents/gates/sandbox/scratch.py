@@ -1,0 +1,57 @@
+"""A task's scratch folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+
+_BLOCK = 4096
+
+
+def write_files(files: dict[str, str]) -> None:
+    """Into the working folder. A script can be run."""
+    for path, text in files.items():
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        mode = 0o755 if text.startswith("#!") or path.endswith(".sh") else 0o644
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(text.encode())
+
+
+def is_over(folder: str, limit: int) -> bool:
+    """Whether the folder holds more than `limit` bytes. An empty file counts as one block."""
+    folders = [folder]
+    while folders and limit >= 0:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                limit -= max(_BLOCK, entry.stat(follow_symlinks=False).st_size)
+                if limit < 0:
+                    break
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+    return limit < 0
+
+
+def free_bytes(folder: str) -> int:
+    space = os.statvfs(folder)
+    return space.f_bavail * space.f_frsize
+
+
+def empty(folder: str) -> None:
+    os.chmod(folder, 0o700)
+    for name in os.listdir(folder):
+        remove(os.path.join(folder, name))
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        return os.rmdir(path)
+    with contextlib.suppress(OSError):
+        return os.unlink(path)
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+    if os.path.lexists(path):
+        # What is left is closed to its owner, or nested too deeply for Python.
+        script = 'chmod -R u+rwx "$0" 2>/dev/null; rm -rf "$0" 2>/dev/null'
+        os.spawnv(os.P_WAIT, "/bin/sh", ["sh", "-c", script, path])
+    return None

@@ -1,0 +1,56 @@
+"""The validity gate: a task's solution passes its tests, and those tests test something."""
+
+from typing import Self
+
+from assayline.agents.gates.base import Result
+from assayline.agents.gates.sandbox.pool import Sandbox
+from assayline.agents.gates.task import Task
+from assayline.schemas.record import Record
+from assayline.schemas.task_gates import ValidityConfig
+from assayline.schemas.verdict import Json, reason
+from assayline.schemas.waits import Waits
+
+_CODES = {
+    "not_executable": "validity.not_executable",
+    "failed": "validity.reference_fails",
+    "timeout": "validity.timeout",
+    "vacuous": "validity.vacuous_tests",
+}
+
+
+class Validity:
+    """An async context manager."""
+
+    def __init__(self, config: ValidityConfig, waits: Waits) -> None:
+        self._config = config
+        self._sandbox = Sandbox(config, waits)
+
+    async def __aenter__(self) -> Self:
+        await self._sandbox.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._sandbox.__aexit__(*exception)
+
+    async def check(self, record: Record) -> Result:
+        task, runs_tests = Task.of(record), self._config.runs_tests
+        needed = {"solution": task.solution} | ({"tests": task.tests} if runs_tests else {})
+        if missing := [name for name, code in needed.items() if not code]:
+            return Result([reason("validity.missing", f"the record has no {' and no '.join(missing)}")])
+        outcome = await self._sandbox.run(task.job(self._config))
+        return Result(self._reasons(outcome), {"assertions": outcome["assertions"]} if runs_tests else {})
+
+    def _reasons(self, outcome: Json) -> list[Json]:
+        config, status, count = self._config, outcome["status"], outcome["assertions"]
+        message = outcome["message"] or f"the runner answered {status}"
+        if status == "failed" and not config.runs_tests:
+            status = "not_executable"
+        if status == "failed" and not (config.reference_solution_passes or config.runs_stubs):
+            status = "passed"
+        if status in ("passed", "vacuous") and count < config.min_assertions:
+            limit = config.min_assertions
+            message = f"distinct, non-constant assertions executed: {count}; the minimum is {limit}"
+            return [reason("validity.too_few_assertions", message, assertions=count, limit=limit)]
+        if status == "passed" or (status == "vacuous" and not config.runs_stubs):
+            return []
+        return [reason(_CODES[status], message)]
