@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from assayline.console.commands import audit, experiments, init, judging, ledger, pipeline, scan, serve
+from assayline.console.commands import (
+    audit,
+    experiments,
+    init,
+    judging,
+    ledger,
+    outputs,
+    pipeline,
+    scan,
+    serve,
+    stack,
+)
 from assayline.schemas.errors import UserError
 
 app = typer.Typer(
@@ -15,8 +26,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (init, pipeline, judging, ledger, scan, serve, audit, experiments):
+for group in (init, pipeline, outputs, judging, ledger, scan, serve, stack, audit, experiments):
     app.add_typer(group.app)
+
+
+@app.callback()
+def _before_any_command() -> None:
+    from assayline.console import logs
+
+    logs.set_up()
 
 
 def main() -> None:

@@ -42,9 +42,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for title in header:
         made.add_column(title.lstrip(">"), justify="right" if title[:1] == ">" else "left", overflow="fold")
     for row in rows:
-        made.add_row(
-            *("-" if cell is None else f"{cell:,}" if type(cell) is int else plain(cell) for cell in row)
-        )
+        made.add_row(*("-" if cell is None else f"{cell:,}" if type(cell) is int else plain(cell) for cell in row))
     return made
 
 

@@ -2,30 +2,25 @@
 
 import base64
 import json
-import os
 import shutil
 import signal
 import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import platformdirs
 import psutil
 from filelock import FileLock
 
 from assayline.infra import programs
 from assayline.schemas.errors import UserError
+from assayline.schemas.servers import stack_folder
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180
-
-
-def default_folder() -> Path:
-    return Path(os.environ.get("ASSAYLINE_STACK") or platformdirs.user_state_path("assayline") / "stack")
 
 
 def free_ports(count: int) -> list[int]:
@@ -79,21 +74,19 @@ class Server:
 
 
 class Stack:
-    """`kafka_settings` override each broker's properties; `{port}` in a value is that broker's port."""
+    """`adjust` may change each broker's properties before they are written."""
 
     def __init__(
         self,
         folder: Path | None = None,
         brokers: int = 1,
-        kafka_settings: Mapping[str, str] | None = None,
+        adjust: Callable[[dict[str, object]], object] = lambda properties: None,
         redis_arguments: Sequence[str] = (),
     ) -> None:
-        self.folder = (folder or default_folder()).absolute()
-        self.brokers = [
-            Server(self.folder / f"kafka-{node}", "Kafka Server started") for node in range(brokers)
-        ]
+        self.folder = (folder or stack_folder()).absolute()
+        self.brokers = [Server(self.folder / f"kafka-{node}", "Kafka Server started") for node in range(brokers)]
         self.redis_server = Server(self.folder / "redis", "Ready to accept connections")
-        self._kafka_settings = kafka_settings or {}
+        self._adjust = adjust
         self._redis_arguments = redis_arguments
 
     @property
@@ -130,8 +123,13 @@ class Stack:
                 for server in stopped:
                     server.stop(signal.SIGKILL)
                 raise
+            (self.folder / "env").write_text(self.environment())
+
+    def environment(self) -> str:
+        return f"ASSAYLINE_KAFKA={self.kafka}\nASSAYLINE_REDIS={self.redis}\n"
 
     def down(self, erase: bool = False) -> None:
+        (self.folder / "env").unlink(missing_ok=True)
         for server in self._servers():
             server.stop(signal.SIGKILL if erase else signal.SIGTERM)
             if erase:
@@ -163,13 +161,10 @@ class Stack:
             ]
         java = [programs.java(), "-cp", f"{programs.kafka_jars()}/*"]
         settings = self._properties(self.brokers.index(server))
-        (server.folder / "server.properties").write_text(
-            "".join(f"{key}={value}\n" for key, value in settings.items())
-        )
+        self._adjust(settings)
+        (server.folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         if not (server.folder / "data/meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(
-                uuid.uuid5(uuid.NAMESPACE_URL, str(self.folder)).bytes
-            ).decode()
+            cluster = base64.urlsafe_b64encode(uuid.uuid5(uuid.NAMESPACE_URL, str(self.folder)).bytes).decode()
             storage = [
                 "kafka.tools.StorageTool",
                 "format",
@@ -179,9 +174,7 @@ class Stack:
             ]
             done = subprocess.run([*java, *storage], cwd=server.folder, capture_output=True, text=True)
             if done.returncode:
-                raise UserError(
-                    f"Kafka could not prepare {server.folder}: {(done.stdout + done.stderr)[-500:]}"
-                )
+                raise UserError(f"Kafka could not prepare {server.folder}: {(done.stdout + done.stderr)[-500:]}")
         return [*java, "-Xmx1g", "-XX:+UseSerialGC", "kafka.Kafka", "server.properties"]
 
     def _properties(self, node: int) -> dict[str, object]:
@@ -205,8 +198,4 @@ class Stack:
             "transaction.state.log.replication.factor": copies,
             "transaction.state.log.min.isr": min(2, copies),
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2000,
-            **{
-                key: value.format(port=port, controller=controller)
-                for key, value in self._kafka_settings.items()
-            },
         }

@@ -84,9 +84,7 @@ def _deciding(dumped: Any, value: Any) -> Any:
     """Drops what differs between machines without changing a verdict, and what is left at its default."""
     if isinstance(value, Settings):
         return {
-            name: _file_names(item)
-            if name in ("suite", "benchmarks")
-            else _deciding(item, getattr(value, name))
+            name: _file_names(item) if name in ("suite", "benchmarks") else _deciding(item, getattr(value, name))
             for name, item in dumped.items()
             if name not in value.operational
             and getattr(value, name) != type(value).model_fields[name].get_default(call_default_factory=True)
@@ -100,8 +98,11 @@ def _file_names(locations: list[Any]) -> list[Any]:
     return [Path(location).name if isinstance(location, str) else location for location in locations]
 
 
-def load_config(path: Path | None) -> Config:
-    """The file at `path`. With no path, `assayline.yaml` if it is there, and else no gates at all."""
-    if path is None and not DEFAULT_PATH.exists():
-        return Config()
-    return load_yaml(path or DEFAULT_PATH, Config)
+def config_path(given: Path | None) -> Path | None:
+    return given or (DEFAULT_PATH if DEFAULT_PATH.exists() else None)
+
+
+def load_config(given: Path | None) -> Config:
+    """The file that is given, or `assayline.yaml` if it is there, or else no gates at all."""
+    path = config_path(given)
+    return load_yaml(path, Config) if path else Config()

@@ -1,8 +1,12 @@
-"""The two kinds of failure that are not a bug."""
+"""The kinds of failure that are not a bug."""
 
 
 class UserError(Exception):
     """Something only the user can fix. The command prints the message alone and exits with 2."""
+
+
+class Unavailable(UserError):
+    """A server cannot be used just now. A worker waits and tries again; any other command stops."""
 
 
 class BadRecord(Exception):

@@ -47,9 +47,7 @@ def _mbpp(data: Data) -> Data:
 def _alpaca(data: Data) -> Data:
     given = data.get("input")
     return {
-        "prompt": _joined(
-            "\n\n", data.get("instruction"), str(given) if type(given) in (int, float) else given
-        ),
+        "prompt": _joined("\n\n", data.get("instruction"), str(given) if type(given) in (int, float) else given),
         "response": data.get("output"),
     }
 

@@ -55,9 +55,7 @@ def _read(message: Any, where: str) -> Message:
     if role in ("function_call", "tool_call"):
         return Message("assistant", "", _calls(text))
     calls = _calls(message.get("tool_calls") or message.get("function_call") or [])
-    flagged = (
-        message.get("is_error") is True or bool(message.get("error")) or message.get("status") == "error"
-    )
+    flagged = message.get("is_error") is True or bool(message.get("error")) or message.get("status") == "error"
     return Message(_ROLES.get(role, role), text, calls, flagged)
 
 

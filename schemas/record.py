@@ -150,9 +150,7 @@ def _why_not_json(raw: bytes, error: orjson.JSONDecodeError) -> BadRecord:
     try:
         text = raw.decode()
     except UnicodeDecodeError as bad:
-        cause = (
-            f"byte 0x{raw[bad.start]:02x} at position {bad.start + 1} is not UTF-8; save the data as UTF-8"
-        )
+        cause = f"byte 0x{raw[bad.start]:02x} at position {bad.start + 1} is not UTF-8; save the data as UTF-8"
     else:
         if "depth" in error.msg or "recursion" in error.msg:
             return BadRecord(_TOO_DEEP, "input.too_large")

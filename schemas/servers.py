@@ -1,10 +1,31 @@
-"""Settings for reaching Kafka. Addresses and passwords come from the environment."""
+"""Where the servers are, and settings for reaching Kafka. Addresses and passwords come from the environment."""
 
+import os
+from pathlib import Path
 from typing import Literal, Self
 
+import platformdirs
 from pydantic import Field, model_validator
 
 from assayline.schemas.base import Location, Settings
+from assayline.schemas.errors import UserError
+
+
+def stack_folder() -> Path:
+    return Path(os.environ.get("ASSAYLINE_STACK") or platformdirs.user_state_path("assayline") / "stack")
+
+
+def address(variable: Literal["ASSAYLINE_KAFKA", "ASSAYLINE_REDIS"]) -> str:
+    """The variable's value, or else what the running local stack wrote down for it."""
+    if given := os.environ.get(variable, "").strip():
+        return given
+    try:
+        return dict(line.split("=", 1) for line in (stack_folder() / "env").read_text().split())[variable]
+    except FileNotFoundError:
+        raise UserError(
+            f"{variable} is not set and the local stack is not running. Start it with `assayline stack up`, "
+            "or read the output of `assayline run` with --from DIR"
+        ) from None
 
 
 class Tls(Settings):

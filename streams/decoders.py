@@ -35,7 +35,7 @@ _LINE_BREAK = re.compile(r"[\r\n]\s*")
 
 
 def json_values(stream: IO[bytes], name: str) -> Rows:
-    """The items of a JSON array, or indented objects one after another, each with its own digits and escapes."""
+    """The items of an array, or indented objects one after another, with their own digits and escapes."""
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape", newline="")
     decoder = json.JSONDecoder(parse_int=len, parse_float=len)
     buffer, at, line, inside = "", 0, 1, False
@@ -51,9 +51,7 @@ def json_values(stream: IO[bytes], name: str) -> Rows:
         except json.JSONDecodeError as error:
             end, problem = len(buffer), error
         except RecursionError:
-            raise UserError(
-                f"{name}, line {line}: nested deeper than the limit of {MAX_DEPTH} levels"
-            ) from None
+            raise UserError(f"{name}, line {line}: nested deeper than the limit of {MAX_DEPTH} levels") from None
         if end == len(buffer) and end - at < MAX_ROW and (more := text.read(max(2**20, end - at))):
             buffer, at = buffer[at:] + more, 0
         elif problem is None:
@@ -91,9 +89,7 @@ def parquet_rows(stream: IO[bytes], name: str) -> Rows:
 
     number = 0
     try:
-        file = parquet.ParquetFile(
-            stream if stream.seekable() else io.BytesIO(stream.read()), buffer_size=2**20
-        )
+        file = parquet.ParquetFile(stream if stream.seekable() else io.BytesIO(stream.read()), buffer_size=2**20)
         # Python's datetime has no nanoseconds.
         schema = pyarrow.schema(
             field.with_type(pyarrow.string()) if getattr(field.type, "unit", "") == "ns" else field

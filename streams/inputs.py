@@ -52,9 +52,7 @@ def identity(location: str) -> str:
 def _local(pattern: str) -> list[str]:
     pattern = os.path.expanduser(pattern)
     if os.path.isdir(pattern):
-        return sorted(
-            str(path) for path in Path(pattern).rglob("*") if path.is_file() and _kind_by_name(path.name)
-        )
+        return sorted(str(path) for path in Path(pattern).rglob("*") if path.is_file() and _kind_by_name(path.name))
     if os.path.exists(pattern):
         return [pattern]
     return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))

@@ -17,9 +17,7 @@ _HEADER_WITHIN = 20
 csv.field_size_limit(4 * MAX_BYTES)
 
 
-def read_table(
-    stream: IO[bytes], name: str, known: Collection[str]
-) -> Iterator[tuple[int, int, dict[str, str]]]:
+def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator[tuple[int, int, dict[str, str]]]:
     """Each row's number, its first line and its cells. A column in `known` is spelt as it is there.
 
     Bytes that are not UTF-8 come through as lone surrogates, so that they spoil only their own cell.
@@ -111,9 +109,7 @@ def write_sheet(path: Path | str, header: Sequence[str], rows: Iterable[Sequence
     # spreadsheet that also splits at semicolons would otherwise start a new, unguarded cell inside one.
     with open(path, "w", encoding="utf-8-sig", newline="") as stream:
         csv.writer(stream).writerow(header)
-        csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC).writerows(
-            [_guarded(cell) for cell in row] for row in rows
-        )
+        csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC).writerows([_guarded(cell) for cell in row] for row in rows)
 
 
 def _guarded(cell: object) -> object:

@@ -1,13 +1,33 @@
 """The ledger's table in memory. `redis_table.py` holds the same table in Redis."""
 
 from collections.abc import Mapping, Sequence
+from typing import Protocol
 
-from assayline.schemas.cells import Changes
+from assayline.schemas.cells import Cells, Changes
+
+
+class Table(Cells, Protocol):
+    def position(self) -> int:
+        """How much of the ledger log the table holds."""
+
+    def advance(self, changes: Changes, start: int, end: int) -> bool:
+        """Applies the log from `start` to `end`, unless the table is no longer at `start`."""
 
 
 class MemoryTable:
     def __init__(self) -> None:
         self.rows: dict[str, dict[str, str]] = {}
+        self._position = 0
+
+    def position(self) -> int:
+        return self._position
+
+    def advance(self, changes: Changes, start: int, end: int) -> bool:
+        if start != self._position:
+            return False
+        self.apply(changes)
+        self._position = end
+        return True
 
     def apply(self, changes: Changes) -> None:
         for name in changes.drop:

@@ -1,3 +1,77 @@
+"""Commands that move records: run, worker and publish."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from assayline.console.options import AsJson, ConfigFile, Inputs
+
 app = typer.Typer()
+
+
+@app.command()
+def run(
+    inputs: Inputs,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the three routes and the ledger go.")],
+    config_file: ConfigFile = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after the first N records.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the pipeline on files, with no servers. The same command again resumes."""
+    from assayline.agents.run import Run
+    from assayline.console import output, rejects
+    from assayline.console.running import until_stopped
+    from assayline.schemas.config import config_path, load_config
+
+    config, path = load_config(config_file), config_path(config_file)
+    if path is None:
+        output.note("There is no assayline.yaml, so no gate runs. `assayline init FILE` writes one.")
+    job = Run(config, path, inputs, out, limit)
+    with output.progress("Validating") as show:
+        until_stopped(job.run(show))
+    rejects.print_run(job, out, as_json)
+
+
+@app.command()
+def worker(
+    config_file: ConfigFile = None,
+    skip_expired: Annotated[
+        bool, typer.Option("--skip-expired", help="Go on past input that expired before it was read.")
+    ] = False,
+) -> None:
+    """Create missing topics and run the agents. Start more to scale."""
+    import logging
+    import sys
+
+    from assayline.agents.worker import Worker
+    from assayline.console import logs
+    from assayline.console.running import until_stopped
+    from assayline.schemas.config import config_path, load_config
+
+    logs.set_up(logging.INFO, as_json=not sys.stderr.isatty())
+    until_stopped(Worker(load_config(config_file), config_path(config_file), skip_expired).run(), stopped_status=0)
+
+
+@app.command()
+def publish(
+    inputs: Inputs,
+    config_file: ConfigFile = None,
+    complete: Annotated[bool, typer.Option("--complete", help="The crawls in these files are now whole.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Send these files even if they were sent before.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send files to the candidates topic. Running it again resumes and repeats nothing."""
+    from assayline.agents.publishing import publish_files
+    from assayline.console import output
+    from assayline.console.running import until_stopped
+    from assayline.schemas.config import load_config
+
+    config = load_config(config_file)
+    with output.progress("Publishing") as show:
+        done = until_stopped(publish_files(config, inputs, again, complete, show))
+    if as_json:
+        output.print_json({"published": done.sent, "already_published": done.earlier, "crawls": done.crawls})
+    else:
+        earlier = f"; {done.earlier:,} had been published before" if done.earlier else ""
+        output.say(f"Published {done.sent:,} records to {config.name}.candidates{earlier}.")

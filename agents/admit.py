@@ -1,0 +1,150 @@
+"""The second agent's work: compare each record with its suite, before the judge and finally at commit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
+
+import xxhash
+
+from assayline.agents.candidate import Candidate
+from assayline.agents.shard import Change, Shard, logged
+from assayline.agents.suites import Member
+from assayline.agents.threads import OneThread
+from assayline.schemas.config import Config
+from assayline.schemas.errors import BadRecord, UserError
+from assayline.schemas.record import Parser, Record
+from assayline.streams.inputs import expand, read_records
+from assayline.streams.store import Log, Store, Writes
+
+
+class Admit:
+    def __init__(self, config: Config, store: Store, shards: int) -> None:
+        gates = config.gates
+        self._signs = bool(gates.coverage and gates.coverage.forbid_duplicate_behaviour_signature)
+        self.active = bool(gates.novelty) or self._signs
+        self._config = config
+        self._store = store
+        self._count = shards
+        self._shards: dict[int, Shard] = {}
+        self._outcomes: dict[int, dict[str, asyncio.Future[bool]]] = {}
+        self.thread = OneThread("suites")
+        self._novelty = None
+        if gates.novelty:
+            from assayline.agents.gates import novelty
+
+            self._novelty, self._compared_text = novelty.Novelty(gates.novelty), novelty.compared_text
+        if self.active:
+            expand(config.suite)  # A missing file stops the start, not a later rebalance.
+
+    def keep_only(self, shards: Collection[int]) -> None:
+        self._shards = {number: shard for number, shard in self._shards.items() if number in shards}
+
+    async def open(self, number: int) -> None:
+        """Brings a shard to exactly what was committed. Its last owner must be fenced."""
+        if not self.active:
+            return
+        if number not in self._shards:
+            shard, preloaded = Shard(self._novelty), self._preloaded(number)
+            while await self.thread.call(_preload, shard, preloaded):
+                pass
+            self._shards[number] = shard
+        shard, self._outcomes[number] = self._shards[number], {}
+        await self.thread.call(shard.roll_back)
+        ends = {number: (await self._store.ends("suite"))[number]}
+        async for chunk in self._store.read("suite", {number: shard.position}, ends):
+            await self.thread.call(shard.follow, chunk.entries, chunk.next)
+
+    async def prepare(self, candidates: Sequence[Candidate], shard: int | None) -> None:
+        """Makes a member of each that passed the screen, or says which other shard it goes to."""
+        if self.active:
+            await self.thread.call(self._prepare, candidates, shard)
+
+    async def hold_back_twins(self, candidates: Sequence[Candidate], shard: int) -> None:
+        """Spares the judge those that will fail, or that will if an earlier one succeeds. In input order."""
+        waiting = [candidate for candidate in candidates if candidate.member and candidate.unjudged]
+        if not waiting:
+            return
+        outcomes, loop = self._outcomes[shard], asyncio.get_running_loop()
+        for candidate, twin in zip(
+            waiting, await self.thread.call(self._shards[shard].find_twins, waiting), strict=True
+        ):
+            if twin is True:
+                candidate.twin = loop.create_future()
+                candidate.twin.set_result(True)
+            elif twin:
+                candidate.twin = outcomes.get(twin)
+            else:
+                candidate.outcome = outcomes[candidate.verdict["uid"]] = loop.create_future()
+
+    async def decide(
+        self, candidates: Sequence[Candidate], number: int, judge: Callable[[Candidate], Awaitable[None]]
+    ) -> Writes:
+        """The final check. In input order."""
+        members, writes = [candidate for candidate in candidates if candidate.member], Writes()
+        if not members:
+            return writes
+        shard, changes, left = self._shards[number], list[Change](), members
+        await self.thread.call(shard.uncommitted.append, changes)
+        while left := left[await self.thread.call(shard.decide, left, changes) :]:
+            await judge(left[0])  # The twin that it was held back for did not get in after all.
+        for candidate in members:
+            self._outcomes[number].pop(candidate.verdict["uid"], None)
+
+        async def committed(ends: Mapping[tuple[Log, int], int]) -> None:
+            shard.uncommitted.popleft()
+            shard.position = ends.get(("suite", number), shard.position)
+
+        if changes:
+            writes.logs["suite", number] = await self.thread.call(logged, changes)
+        writes.afterwards.append(committed)
+        return writes
+
+    def _prepare(self, candidates: Sequence[Candidate], shard: int | None) -> None:
+        for candidate in candidates:
+            if candidate.record is None or not candidate.screened:
+                continue
+            verdict, compared = candidate.verdict, not candidate.skips("novelty")
+            signature = verdict["gates"].get("coverage", {}).get("signature") if self._signs else None
+            try:
+                member = self._member(candidate.record, verdict["uid"], compared, signature)
+            except BadRecord as error:
+                candidate.refuse(error)
+                continue
+            if member and (owner := self._owner(member.suite)) != shard:
+                candidate.forward_to = owner
+            elif member:
+                candidate.member = member
+                if member.text is not None:
+                    verdict["gates"]["novelty"] = {"suite": member.suite}
+        if shard is not None:
+            self._shards[shard].accepted.prepare([one.member for one in candidates if one.member])
+
+    def _member(self, record: Record, uid: str, compared: bool, signature: str | None) -> Member | None:
+        text = self._compared_text(record) if self._novelty and compared else None
+        if text is None and signature is None:
+            return None
+        return Member(uid, record.id, record.name("suite"), text, signature)
+
+    def _owner(self, suite: str) -> int:
+        return xxhash.xxh3_64_intdigest(suite.encode()) % self._count
+
+    def _preloaded(self, shard: int) -> Iterator[Member]:
+        from assayline.agents.gates.coverage import signature_of
+
+        coverage, parser = self._config.gates.coverage, Parser(self._config.format, self._config.fields)
+        for location in expand(self._config.suite):
+            for number, record in enumerate(read_records([location], parser), 1):
+                try:
+                    signature = signature_of(coverage, record) if coverage and self._signs else None
+                    member = self._member(record, f"{location}-{number}", True, signature)
+                except BadRecord as error:
+                    raise UserError(f"the suite file {location}, record {number}: {error}") from None
+                if member and self._owner(member.suite) == shard:
+                    yield member
+
+
+def _preload(shard: Shard, members: Iterator[Member]) -> bool:
+    part = list(islice(members, 10_000))
+    shard.accepted.prepare(part)
+    shard.accepted.add(part)
+    return bool(part)

@@ -1,0 +1,84 @@
+"""The topology, which `worker` and `run` share:
+
+    lane ─► screen ─► admit ─► judge ─► commit ─► accepted, quarantine, nonunanimous
+               └─► screened ─┘             └─► ledger ─► tally ─► table
+
+Faust runs the agents and their channels; the lanes own offsets and transactions (see docs/architecture.md).
+An agent hands each batch to a task of the batch's lane. So no batch waits behind another's sandbox or
+judge, and a lane that is taken away takes its work with it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import faust
+from faust.app.base import BootStrategy
+from mode import CrashingSupervisor
+
+from assayline.agents.stages import Stages, Work
+from assayline.streams.lanes import Batch
+
+_TALLY_SECONDS = 0.25
+
+
+class _NoKafka(BootStrategy):
+    enable_kafka = False
+    enable_web = False
+    enable_sensors = False
+
+
+class _App(faust.App):
+    BootStrategy = _NoKafka
+
+
+@asynccontextmanager
+async def agents(stages: Stages, keep_tally: Callable[[], Awaitable[None]]) -> AsyncIterator[Callable[[Batch], None]]:
+    """Starts the agents, and yields the function that gives them a batch."""
+    app: Any = _App(
+        "assayline", loop=asyncio.get_running_loop(), web_enabled=False, agent_supervisor=CrashingSupervisor
+    )
+    # No more than the lanes' hold can be in these channels.
+    to_screen, to_admit, to_judge = (app.channel(maxsize=2**20) for _ in range(3))
+    ticks = app.channel(maxsize=1)
+
+    def passing_on(step: Callable[[Work], Awaitable[None]], channel: Any) -> Callable[[Work], Any]:
+        async def do(work: Work) -> None:
+            await step(work)
+            await channel.put(work)
+
+        return do
+
+    @app.agent(to_screen)  # type: ignore[untyped-decorator]
+    async def screen(stream: AsyncIterator[Work]) -> None:
+        async for work in stream:
+            work.lane.start(passing_on(stages.screen, to_admit)(work))
+
+    @app.agent(to_admit)  # type: ignore[untyped-decorator]
+    async def admit(stream: AsyncIterator[Work]) -> None:
+        async for work in stream:
+            work.lane.start(passing_on(stages.admit, to_judge)(work))
+
+    @app.agent(to_judge)  # type: ignore[untyped-decorator]
+    async def judge(stream: AsyncIterator[Work]) -> None:
+        async for work in stream:
+            work.lane.start(stages.judge_and_finish(work))
+
+    @app.agent(ticks)  # type: ignore[untyped-decorator]
+    async def tally(stream: AsyncIterator[bool]) -> None:
+        async for _ in stream:
+            await keep_tally()
+
+    @app.timer(_TALLY_SECONDS)  # type: ignore[untyped-decorator]
+    async def tick() -> None:
+        if ticks.empty():
+            await ticks.put(True)
+
+    app.finalize()
+    app.flow_control.resume()
+    await app.start()
+    try:
+        yield lambda batch: batch.lane.start(to_screen.put(Work(batch)))
+    finally:
+        await app.stop()

@@ -1,0 +1,108 @@
+"""What was rejected and why, for the producer who can mend it, and sending it through again."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from assayline.agents.choosing import Where
+from assayline.agents.results import Results
+from assayline.ledger.report import report
+from assayline.schemas.envelope import Output
+from assayline.schemas.errors import BadRecord, UserError
+from assayline.schemas.record import Parser
+from assayline.schemas.revision import Revision
+from assayline.schemas.verdict import Json, Route
+
+_EXCERPT = 300
+
+
+def excerpt(results: Results, output: Output) -> str:
+    with suppress(BadRecord):
+        data = results.record(output).data
+        for field in ("prompt", "text"):
+            if isinstance(text := data.get(field), str):
+                return text[:_EXCERPT]
+    return output.raw[:_EXCERPT].decode(errors="replace")
+
+
+class Choice(NamedTuple):
+    """Which records. A part that is empty leaves none out."""
+
+    runs: Sequence[str] = ()
+    reasons: Sequence[str] = ()
+    """Codes. A stage's name, such as `validity`, stands for all of its codes."""
+    ids: Sequence[str] = ()
+    where: str | None = None
+
+    def among(self, results: Results, routes: Sequence[Route]) -> Iterator[Output]:
+        config = results.config
+        condition = Where(self.where, Parser(config.format, config.fields), config.columns)
+        return condition.filter(output for output in results.latest(*routes) if self._holds(output.verdict))
+
+    def _holds(self, verdict: Json) -> bool:
+        stages = tuple(f"{one.rstrip('.*')}." for one in self.reasons)
+        return (
+            (not self.runs or verdict["run_id"] in self.runs)
+            and (not self.ids or verdict["id"] in self.ids or verdict["uid"] in self.ids)
+            and (not stages or any(f"{reason['code']}.".startswith(stages) for reason in verdict["reasons"]))
+        )
+
+
+def quarantine_report(results: Results, runs: Sequence[str], reasons: Sequence[str], examples: int) -> Json:
+    ledger_runs = report(results.cells(), results.config, time.time())["runs"]
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    shown: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+    for output in Choice(runs, reasons).among(results, ["quarantine"]):
+        verdict = output.verdict
+        for code, message in {reason["code"]: reason["message"] for reason in verdict["reasons"]}.items():
+            counts[verdict["run_id"]][code] += 1
+            if len(these := shown[verdict["run_id"], code]) < examples:
+                named = {key: verdict[key] for key in ("id", "uid", "source")}
+                these.append({**named, "message": message, "excerpt": excerpt(results, output)})
+    by_run = {}
+    for run, account in ledger_runs.items():
+        if not runs or run in runs:
+            by_run[run] = {
+                **{key: account[key] for key in ("records", "accepted", "quarantine", "nonunanimous")},
+                "gates": {gate: _pass_rate(cells) for gate, cells in account["gates"].items()},
+                "reasons": {
+                    code: {"count": count, "examples": shown[run, code]} for code, count in counts[run].most_common()
+                },
+            }
+    total = sum(counts.values(), Counter[str]())
+    return {"reasons": dict(total.most_common()), "runs": by_run}
+
+
+def _pass_rate(cells: Json) -> Json:
+    ran, failed = cells["ran"], cells["failed"]
+    return {"ran": ran, "failed": failed, "pass_rate": (ran - failed) / ran if ran else None}
+
+
+def shared_text(results: Results) -> list[str]:
+    """The text that the records rejected for novelty have in common, which is most often a template."""
+    from assayline.agents.gates.novelty import compared_text
+    from assayline.agents.gates.templates import shared_text
+
+    rejected = islice(Choice(reasons=["novelty"]).among(results, ["quarantine"]), 5000)
+    ignored = results.config.gates.novelty.ignore if results.config.gates.novelty else ()
+    shared = shared_text([compared_text(results.record(output)) for output in rejected])
+    return [text for text in shared if text not in ignored]
+
+
+def replays(
+    results: Results, route: Route | None, choice: Choice, *, rejudge: bool, again: bool
+) -> Iterator[tuple[Output, Revision]]:
+    if rejudge and not results.config.judge:
+        raise UserError("--rejudge needs a judge in the configuration")
+    routes: list[Route] = [route] if route else ["quarantine", "nonunanimous"] if rejudge else ["quarantine"]
+    by: Literal["replay", "rejudge"] = "rejudge" if rejudge else "replay"
+    deciding = results.config.deciding_hash()
+    for output in choice.among(results, routes):
+        verdict = output.verdict
+        # The same replay under the same configuration is a repeat of the command, not a new try.
+        repeated = verdict.get("revised_by") in (by, "rejudge") and verdict["config"] == deciding
+        if output.parsed and (again or not repeated) and not verdict.get("person"):
+            yield output, Revision(by=by, previous=verdict)

@@ -1,0 +1,184 @@
+"""What a pipeline has decided, live or in a folder, for callers that are not asynchronous."""
+
+import asyncio
+import threading
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import uvloop
+
+from assayline.agents.tally import catch_up
+from assayline.schemas.cells import Cells
+from assayline.schemas.config import Config, config_path, load_config
+from assayline.schemas.envelope import Output
+from assayline.schemas.errors import UserError
+from assayline.schemas.record import Parser, Record
+from assayline.schemas.revision import Revision
+from assayline.schemas.verdict import ROUTES, Route
+from assayline.streams import outputs
+from assayline.streams.folder import CHECKPOINT, Folder
+from assayline.streams.store import Store, Writes
+from assayline.streams.tables import MemoryTable, Table
+
+if TYPE_CHECKING:
+    from assayline.streams.redis_table import RedisTable
+
+Item = TypeVar("Item")
+
+
+class Results:
+    """Its event loop runs on a thread of its own, so it can be called from any thread, and from a notebook."""
+
+    store: Store
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.position = 0
+        """How much of the ledger log the last `cells()` held. While it stays the same, so do the cells."""
+        self._parser = Parser(config.format, config.fields)
+        self._table: Table | None = None
+        self._stack = AsyncExitStack()
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="results", daemon=True)
+        self._thread.start()
+
+    @property
+    def live(self) -> bool:
+        return not isinstance(self.store, Folder)
+
+    def cells(self, settled: bool = False) -> Cells:
+        """With `settled`, it does not wait for open transactions, and may lack what was committed after one."""
+        if self._table is None:
+            self._table = self._redis() if self.live else MemoryTable()
+        self.position = self.call(catch_up(self.store, self._table, settled))
+        return self._table
+
+    def events(self) -> Iterator[bytes]:
+        for chunk in self.each(self.store.read("ledger", {}, self.call(self.store.ends("ledger")))):
+            yield from (entry.value for entry in chunk.entries)
+
+    def append(self, events: Sequence[bytes], texts: Mapping[str, bytes | None] = {}) -> None:
+        """All or nothing. A text of None is erased."""
+        self.commit(Writes(texts=dict(texts)).add_events(events))
+
+    def commit(self, writes: Writes) -> None:
+        with self.using(self.store.writer(f"command-{uuid.uuid4().hex}")) as writer:
+            self.call(writer.commit(writes))
+
+    def texts(self, keys: Collection[str]) -> dict[str, bytes]:
+        return self.call(self.store.texts(keys))
+
+    def latest(self, *routes: Route, at: outputs.Cut | None = None) -> Iterator[Output]:
+        """The outputs that stand, on these routes or on all."""
+        routes = routes or ROUTES
+        for part in self.each(outputs.latest(self.store, routes, at or self.call(outputs.cut(self.store, routes)))):
+            yield from part
+
+    def record(self, output: Output) -> Record:
+        return self._parser.parse(output.raw)
+
+    def revise(self, revisions: Iterable[tuple[Output, Revision]]) -> int:
+        """Has these records decided again, and says how many. Asking twice for one revision asks once."""
+        from assayline.agents.revising import revise
+
+        return self.call(revise(self.config, self.store, iter(revisions)))
+
+    def workers(self) -> dict[str, Any]:
+        """Each worker's latest word on itself: `at`, `config`, `partitions`, `waiting` and `judge`."""
+        return self._redis().workers() if self.live else {}
+
+    def lag(self) -> dict[str, int]:
+        store: Any = self.store
+        return self.call(store.lag()) if self.live else {}
+
+    def call(self, work: Awaitable[Item]) -> Item:
+        async def awaited() -> Item:
+            return await work
+
+        future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def each(self, items: AsyncGenerator[Item, None]) -> Iterator[Item]:
+        """One that is left unfinished is closed by the loop."""
+        while (item := self.call(anext(items, None))) is not None:
+            yield item
+
+    def enter(self, resource: AbstractAsyncContextManager[Item]) -> Item:
+        return self.call(self._stack.enter_async_context(resource))
+
+    @contextmanager
+    def using(self, resource: AbstractAsyncContextManager[Item]) -> Iterator[Item]:
+        stack = AsyncExitStack()
+        try:
+            yield self.call(stack.enter_async_context(resource))
+        finally:
+            self.call(stack.aclose())
+
+    def close(self) -> None:
+        async def close() -> None:
+            await self._loop.shutdown_asyncgens()
+            await self._stack.aclose()
+
+        self.call(close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _redis(self) -> "RedisTable":
+        from assayline.streams.redis_table import RedisTable
+
+        if not isinstance(self._table, RedisTable):
+            self._table = self._stack.enter_context(closing(RedisTable(self.config.name, self.store.id)))
+        return self._table
+
+
+@contextmanager
+def open_results(
+    config_file: Path | None, from_dir: Path | None, *, create: bool = False, reread: bool = False
+) -> Iterator[Results]:
+    """The live pipeline, whose topics are made if `create`; or a folder.
+
+    A folder remembers its configuration. With `reread`, the file that it came from is read again.
+    """
+    folder = Folder(from_dir) if from_dir else None
+    with closing(Results(_config(config_file, folder, reread))) as results:
+        if folder:
+            results.store = folder
+        else:
+            from assayline.streams.kafka_store import KafkaStore
+
+            results.store = results.enter(KafkaStore(results.config).opened(create))
+        yield results
+
+
+@contextmanager
+def create_results(config: Config, out_dir: Path) -> Iterator[Results]:
+    """A new folder, held for writing."""
+    if (out_dir / CHECKPOINT).exists() and any(Folder(out_dir).sizes.values()):
+        raise UserError(f"{out_dir} already holds results; choose another --out")
+    with closing(Results(config)) as results:
+        results.store = Folder(out_dir, create=True)
+        results.enter(results.store.writer())
+        results.commit(Writes(state=remembered(config, None)))
+        yield results
+
+
+def remembered(config: Config, path: Path | None) -> dict[str, Any]:
+    """The state that lets a folder be read without its configuration file."""
+    settings = config.model_dump(mode="json", exclude_unset=True, by_alias=True)
+    return {"settings": settings, "settings_file": path and str(path.resolve())}
+
+
+def _config(config_file: Path | None, folder: Folder | None, reread: bool) -> Config:
+    if config_file or not folder or "settings" not in folder.values:
+        return load_config(config_file)
+    source = folder.values["settings_file"]
+    if reread and (path := Path(source) if source and Path(source).exists() else config_path(None)):
+        return load_config(path)
+    return Config.model_validate(folder.values["settings"])

@@ -1,0 +1,64 @@
+"""Sends records through again, as new deliveries that keep their uid."""
+
+import asyncio
+from collections.abc import Iterator
+
+import xxhash
+
+from assayline.schemas.config import Config
+from assayline.schemas.envelope import Output
+from assayline.schemas.errors import UserError
+from assayline.schemas.revision import HEADER, Revision
+from assayline.streams.folder import Folder
+from assayline.streams.lanes import Batch, Hold
+from assayline.streams.outputs import revision_mark, revisions
+from assayline.streams.store import Entry, Store, Writes
+
+Requests = Iterator[tuple[Output, Revision]]
+
+
+async def revise(config: Config, store: Store, requests: Requests) -> int:
+    if isinstance(store, Folder):
+        return await _decide(config, store, requests)
+    sent = 0
+    # One writer of this name at a time, so two commands cannot both ask for the same revision.
+    async with store.writer("revise") as writer:
+        asked = await revisions(store, "asked", await store.ends("revisions"))
+        while part := await asyncio.to_thread(_next_part, requests, asked, Hold(2000, 2000)):
+            writes = Writes()
+            for uid, entry in part:
+                place = xxhash.xxh32_intdigest(uid.encode())
+                writes.logs["candidates", place].append((entry.key, entry.value, entry.headers))
+                writes.logs["revisions", 0].append(revision_mark(uid, "asked", asked[uid]))
+            await writer.commit(writes)
+            sent += len(part)
+    return sent
+
+
+async def _decide(config: Config, folder: Folder, requests: Requests) -> int:
+    from assayline.agents.run import decide, opened
+
+    if "deciding" not in folder.values:
+        raise UserError(f"{folder.path} holds a scan, which keeps no records")
+    async with opened(config, folder) as (stages, writer):
+        decided = await revisions(folder, "decided", await folder.ends("revisions"))
+
+        def batches(hold: Hold) -> Iterator[Batch]:
+            while part := _next_part(requests, decided, hold):
+                yield Batch([entry for _, entry in part], "", None, {})
+
+        return await decide(stages, writer, batches, lambda _: asyncio.sleep(0))
+
+
+def _next_part(requests: Requests, known: dict[str, int], hold: Hold) -> list[tuple[str, Entry]]:
+    part, size = [], 0
+    for output, revision in requests:
+        uid, number = revision.previous["uid"], revision.previous["revision"] + 1
+        if number > known.get(uid, 0):
+            known[uid] = number
+            headers = [*output.headers, (HEADER, revision.model_dump_json().encode())]
+            part.append((uid, Entry(0, output.key, output.raw, headers)))
+            size += len(output.raw)
+            if len(part) >= hold.batch_records or size >= hold.batch_bytes:
+                break
+    return part

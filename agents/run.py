@@ -1,0 +1,168 @@
+"""The agents between files and a folder."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from assayline.agents.app import agents
+from assayline.agents.archive import archive
+from assayline.agents.results import remembered
+from assayline.agents.stages import Stages
+from assayline.agents.tally import catch_up
+from assayline.ledger import duties
+from assayline.ledger.events import config_event, findings_event
+from assayline.ledger.report import report
+from assayline.schemas.config import Config
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import Json
+from assayline.schemas.waits import Waits
+from assayline.streams.feed import Changed, Feed
+from assayline.streams.folder import Folder
+from assayline.streams.inputs import expand, identity
+from assayline.streams.lanes import Batch, Hold, Lane
+from assayline.streams.store import Entry, Writer, Writes
+from assayline.streams.tables import MemoryTable
+
+Progress = Callable[[int, float | None], None]
+Source = Callable[[Hold], Iterator[Batch]]
+
+
+@asynccontextmanager
+async def opened(config: Config, folder: Folder) -> AsyncIterator[tuple[Stages, Writer]]:
+    stages, votes = Stages(config, folder, 1, Waits()), None
+    if config.judge:
+        from assayline.streams.votes import FileVotes
+
+        votes = FileVotes(folder.path)
+    async with folder.writer() as writer, stages.started(votes):
+        try:
+            yield stages, writer
+        finally:
+            await folder.checkpoint()  # While the judge is still there to forget the votes that this commits.
+
+
+async def decide(stages: Stages, writer: Writer, source: Source, tally: Callable[[int], Awaitable[None]]) -> int:
+    """Takes every batch of `source` through the agents, on one lane that owns every suite.
+
+    `tally` is called now and then with the number of records decided, which is also returned.
+    """
+    hold = stages.hold()
+    lane = Lane("files", hold, writer.commit, shard=0)
+    await stages.open(lane)
+    stopped: list[UserError] = []
+
+    async def read(take: Callable[[Batch], None]) -> None:
+        batches = source(hold)
+        try:
+            while batch := await asyncio.to_thread(next, batches, None):
+                take(lane.take(batch))
+                await hold.room()
+        except UserError as error:
+            stopped.append(error)  # What was read before it is still decided.
+        lane.end()
+
+    async with agents(stages, lambda: tally(lane.committed)) as take:
+        lane.start(read(take))
+        await lane.run()
+    if stopped:
+        raise stopped[0]
+    return lane.committed
+
+
+class Run:
+    """One `assayline run`. The folder remembers how far each input came, so the same command goes on."""
+
+    def __init__(
+        self, config: Config, config_file: Path | None, inputs: Sequence[str], out: Path, limit: int | None
+    ) -> None:
+        self._config = config
+        self._config_file = config_file
+        self._locations = expand(inputs)
+        self._limit = limit
+        self._out = out
+        self.table = MemoryTable()
+        self.decided = 0
+        """By this try."""
+        self.complete = False
+        self._earlier = self._read = 0
+        self._share: float | None = None
+
+    async def run(self, show: Progress) -> None:
+        folder = Folder(self._out, create=True)
+        # A folder or glob of inputs may come to cover the output, which is not input.
+        self._locations = [one for one in self._locations if not folder.holds(one)]
+        if not self._locations:
+            raise UserError(f"the input is part of {self._out}; choose another --out")
+
+        async def tally(decided: int) -> None:
+            show(self._earlier + decided, self._share and self._share * decided / max(1, self._read))
+            await catch_up(folder, self.table)
+
+        async with opened(self._config, folder) as (stages, writer):
+            await self._begin(folder, stages, writer)
+            self.decided = await decide(stages, writer, lambda hold: self._batches(folder, hold), tally)
+            await catch_up(folder, self.table)
+            if self.complete and not folder.values.get("closed"):
+                await writer.commit(Writes(state={"closed": True}).add_events(duties.finish(self.table)))
+                await catch_up(folder, self.table)
+                await writer.commit(Writes().add_events(duties.due(self.table, self._config, time.time())))
+                await catch_up(folder, self.table)
+            if self._config.quarantine_dir:
+                await archive(folder, self._config.quarantine_dir)
+
+    def summary(self) -> Json:
+        books = report(self.table, self._config, time.time())
+        return {key: books[key] for key in ("totals", "gates", "reasons")} | {"complete": self.complete}
+
+    async def _begin(self, folder: Folder, stages: Stages, writer: Writer) -> None:
+        selectors, state = stages.screening.selectors, folder.values
+        findings = {series: one.action for series, one in zip(selectors.series, selectors.findings, strict=True)}
+        deciding = {"config": self._config.deciding_hash(), "findings": findings}
+        begun = {key.removeprefix("input:") for key in state if key.startswith("input:")}
+        if "settings" in state and "deciding" not in state:
+            raise UserError(f"{self._out} holds a scan; choose another --out")
+        if begun and state["deciding"] != deciding:
+            raise UserError(
+                f"{self._out} was made with other gates, fields, judges or findings. Choose another --out, "
+                f"or send its rejected records through the new ones with `assayline replay --from {self._out}`"
+            )
+        if missing := sorted(begun - set(map(identity, self._locations))):
+            raise UserError(f"{self._out} holds a run over {missing[0]}. Name that too, or choose another --out")
+        writes = Writes(state={"deciding": deciding, **remembered(self._config, self._config_file)})
+        if not begun:
+            writes.add_events([config_event(deciding["config"])])
+        await writer.commit(writes.add_events([findings_event(selectors)]))
+
+    def _batches(self, folder: Folder, hold: Hold) -> Iterator[Batch]:
+        known = tuple(self._config.fields.values())
+        progress = {key: value for key, value in folder.values.items() if key.startswith("input:")}
+        self._earlier = sum(one["rows"] for one in progress.values())
+
+        def room() -> int:
+            left = hold.batch_records if self._limit is None else self._limit - self._earlier - self._read
+            return max(0, min(hold.batch_records, left))
+
+        for done, location in enumerate(self._locations):
+            key, feed = f"input:{identity(location)}", Feed(location, known)
+            try:
+                feed.skip(progress.get(key))
+            except Changed as error:
+                raise UserError(f"{error}, which {self._out} already holds; choose another --out") from None
+            for part in feed.parts(room, hold.batch_bytes):
+                number = progress.setdefault(key, {"number": len(progress)})["number"]
+                entries = [Entry(row, None, raw) for row, (_, raw) in enumerate(part.rows, part.first)]
+                sources = [f"{location}, {feed.unit} {line}" for line, _ in part.rows]
+                self._read += len(entries)
+                share = feed.input.share()
+                self._share = share and (done + share) / len(self._locations)
+                yield Batch(
+                    entries,
+                    f"input-{number}-",
+                    sources,
+                    {key: {"number": number, **part.progress}, "closed": False},
+                )
+            if not feed.exhausted():
+                return
+        self.complete = True

@@ -1,0 +1,142 @@
+"""The first agent's work: parse, evaluate the findings' selectors, and run the gates that need no memory."""
+
+import asyncio
+import inspect
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any
+
+from assayline.agents.candidate import SKIPPED, Candidate
+from assayline.agents.gates.base import Gate, Result
+from assayline.agents.intake import Intake
+from assayline.agents.threads import OneThread
+from assayline.ledger.findings import load_findings
+from assayline.ledger.selectors import Conditions, Selectors
+from assayline.schemas.base import Conditional
+from assayline.schemas.config import Config
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.record import Parser
+from assayline.schemas.verdict import reason
+from assayline.schemas.waits import Waits
+from assayline.streams.lanes import Batch
+
+
+def _gates(config: Config, waits: Waits) -> dict[str, Gate]:
+    """Each is imported only if it is named, since some take long to import."""
+    named, gates = config.gates, dict[str, Gate]()
+    if named.validity:
+        from assayline.agents.gates.validity import Validity
+
+        gates["validity"] = Validity(named.validity, waits)
+    if named.contamination:
+        from assayline.agents.gates.contamination import Contamination
+
+        gates["contamination"] = Contamination(named.contamination, Parser(config.format, config.fields))
+    if named.difficulty:
+        from assayline.agents.gates.difficulty import Difficulty
+
+        gates["difficulty"] = Difficulty(named.difficulty, named.validity, waits)
+    if named.coverage:
+        from assayline.agents.gates.coverage import Coverage
+
+        gates["coverage"] = Coverage(named.coverage)
+    for custom in named.custom:
+        from assayline.agents.gates.custom import Custom
+
+        gates[custom.name] = Custom(custom, waits)
+    return gates
+
+
+class Screen:
+    def __init__(self, config: Config, waits: Waits, thread: OneThread) -> None:
+        self.selectors = Selectors(load_findings(config), config.columns)
+        self._intake = Intake(config)
+        self._thread = thread
+        gates = _gates(config, waits)
+        self._waiting = {name: gate for name, gate in gates.items() if inspect.iscoroutinefunction(gate.check)}
+        self._plain = {name: gate for name, gate in gates.items() if name not in self._waiting}
+        stages = {
+            **dict(config.gates),
+            **{gate.name: gate for gate in config.gates.custom},
+            "judge": config.judge,
+        }
+        self._when = {name: one.when for name, one in stages.items() if isinstance(one, Conditional) and one.when}
+        self._conditions = Conditions(list(self._when.values()), config.columns) if self._when else None
+
+    @property
+    def waits_for_others(self) -> bool:
+        return bool(self._waiting)
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        for gate in (*self._waiting.values(), *self._plain.values()):
+            if isinstance(gate, AbstractAsyncContextManager):
+                await stack.enter_async_context(gate)
+
+    async def screen(self, batch: Batch) -> list[Candidate]:
+        everyone, unscreened = await self._thread.call(self._compute, batch)
+        checks = [
+            (candidate, name, gate)
+            for name, gate in self._waiting.items()
+            for candidate in unscreened
+            if not candidate.skips(name)
+        ]
+        if checks:
+            tasks = [asyncio.ensure_future(_awaited(gate, candidate)) for candidate, _, gate in checks]
+            try:
+                # Noted in a fixed order, so that a verdict does not depend on which gate was quicker.
+                for (candidate, name, _), result in zip(checks, await asyncio.gather(*tasks), strict=True):
+                    _note(candidate, name, result)
+            finally:
+                for task in tasks:
+                    task.cancel()
+        return everyone
+
+    def _compute(self, batch: Batch) -> tuple[list[Candidate], list[Candidate]]:
+        everyone, unscreened = self._intake.candidates(batch)
+        if unscreened:
+            records: list[Any] = [candidate.record for candidate in unscreened]
+            self._mark(unscreened, records)
+            self._skip(unscreened, records)
+            for name, gate in self._plain.items():
+                for candidate in unscreened:
+                    if not candidate.skips(name):
+                        _note(candidate, name, _checked(gate, candidate))
+        return everyone, unscreened
+
+    def _mark(self, candidates: Sequence[Candidate], records: Sequence[Any]) -> None:
+        for candidate, marks in zip(candidates, self.selectors.mark(records), strict=True):
+            if candidate.previous is None:
+                candidate.marks = marks
+                candidate.verdict["findings"] = marks.hits
+            for finding in marks.quarantining:
+                candidate.reject(reason(f"finding.{finding}", f"the selector of {finding} matches"))
+
+    def _skip(self, candidates: Sequence[Candidate], records: Sequence[Any]) -> None:
+        if self._conditions:
+            answers = self._conditions.test([record.data for record in records])
+            for stage, inside in zip(self._when, answers, strict=True):
+                for candidate, applies in zip(candidates, inside, strict=True):
+                    if not applies:
+                        candidate.verdict["gates"][stage] = SKIPPED
+
+
+def _checked(gate: Any, candidate: Candidate) -> Any:
+    try:
+        return gate.check(candidate.record)
+    except BadRecord as error:
+        return error
+
+
+async def _awaited(gate: Any, candidate: Candidate) -> Any:
+    try:
+        return await gate.check(candidate.record)
+    except BadRecord as error:
+        return error
+
+
+def _note(candidate: Candidate, gate: str, result: Result | BadRecord) -> None:
+    if isinstance(result, BadRecord):
+        candidate.refuse(result)
+    else:
+        candidate.verdict["gates"][gate] = result.measured
+        candidate.reject(*result.reasons)

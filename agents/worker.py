@@ -1,0 +1,114 @@
+"""The agents between Kafka topics."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from assayline.agents.app import agents
+from assayline.agents.chores import Chores
+from assayline.agents.stages import Stages
+from assayline.agents.tally import catch_up
+from assayline.agents.threads import first_failure
+from assayline.ledger.events import config_event, findings_event
+from assayline.ledger.report import total_cost
+from assayline.schemas.config import Config
+from assayline.schemas.errors import Unavailable
+from assayline.schemas.waits import Waits
+from assayline.streams.group import Group, Input, group_id
+from assayline.streams.kafka_store import KafkaStore
+from assayline.streams.lanes import Batch, Lane
+from assayline.streams.redis_table import RedisTable
+from assayline.streams.store import Writes
+
+logger = logging.getLogger(__name__)
+_INPUTS: tuple[Input, ...] = ("candidates", "screened")
+_OTHER_CONFIG = "workers with another configuration to stop"
+
+
+class _Replaced(Exception):
+    """Another configuration became the active one while this worker was away."""
+
+
+class Worker:
+    take: Callable[[Batch], None]
+
+    def __init__(self, config: Config, config_file: Path | None, skip_expired: bool = False) -> None:
+        self._config = config
+        self._config_file = config_file
+        self._skip_expired = skip_expired
+        self._hash = config.deciding_hash()
+        self._waits = Waits()
+        self._store = KafkaStore(config)
+        self._groups: list[Group] = []
+
+    async def run(self) -> None:
+        """Until cancelled. Servers must answer at the start; later, the worker waits for them."""
+        config, store = self._config, self._store
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(store.opened(create=True))
+            table = stack.enter_context(closing(RedisTable(config.name, store.id)))
+            await asyncio.to_thread(table.check)
+            self._stages = await asyncio.to_thread(Stages, config, store, store.shards, self._waits)
+            await stack.enter_async_context(self._stages.started(await self._votes(stack, table)))
+            chores = Chores(config, self._config_file, store, table, self._stages, self._waits, self._groups)
+            self.take = await stack.enter_async_context(agents(self._stages, chores.tally))
+            logger.info("worker %s of the pipeline %s, configuration %s", chores.worker, config.name, self._hash)
+            await first_failure(self._work(), chores.run())
+
+    async def _votes(self, stack: AsyncExitStack, table: RedisTable) -> Any:
+        if not self._config.judge:
+            return None
+        from assayline.streams.votes import RedisVotes
+
+        await catch_up(self._store, table)
+        redis = await stack.enter_async_context(table.async_client())
+        return RedisVotes(redis, table.prefix, self._waits, await asyncio.to_thread(total_cost, table))
+
+    async def _work(self) -> None:
+        while True:
+            await self._become_active()
+            self._groups[:] = [
+                Group(self._store, log, self._stages.hold(), self, self._waits, self._skip_expired) for log in _INPUTS
+            ]
+            try:
+                await first_failure(*(group.run() for group in self._groups))
+            except _Replaced:
+                self._groups.clear()
+
+    async def _become_active(self) -> None:
+        """One configuration decides at a time. Another takes over when the last worker of the old one has left."""
+
+        async def activate(state: Mapping[str, Any]) -> Writes | None:
+            writes = Writes().add_events([findings_event(self._stages.screening.selectors)])
+            if state.get("config") != self._hash:
+                members = [await self._store.topics.members(group_id(self._config.name, log)) for log in _INPUTS]
+                if "config" in state and any(members):
+                    return None
+                writes.add_events([config_event(self._hash)]).state["config"] = self._hash
+            return writes
+
+        while True:
+            try:
+                if (active := (await self._store.agree(activate))["config"]) == self._hash:
+                    self._waits.end(_OTHER_CONFIG)
+                    return
+                why = f"their gates, fields or judge ({active}) differ from this worker's ({self._hash})"
+                self._waits.begin(_OTHER_CONFIG, why)
+            except Unavailable as error:
+                self._waits.begin("Kafka", str(error))
+            await asyncio.sleep(1 + random.random())
+
+    async def assigned(self, log: Input, partitions: Collection[int]) -> None:
+        if log == "screened":
+            self._stages.admitting.keep_only(partitions)
+        kept = {f"{log}-{partition}" for partition in partitions}
+        await self._stages.judging.drop(lambda lane: lane.startswith(log) and lane not in kept)
+
+    async def open(self, lane: Lane) -> None:
+        if (await self._store.state())["config"] != self._hash:
+            raise _Replaced
+        await self._stages.open(lane)

@@ -1,0 +1,111 @@
+"""Commands on decided records: export, quarantine and replay."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from assayline.console.options import AsJson, ConfigFile, FromDir
+from assayline.schemas.errors import UserError
+
+app = typer.Typer()
+
+Where = Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the record's fields and `verdict`.")]
+Runs = Annotated[
+    list[str] | None, typer.Option("--run", "--run-id", metavar="RUN_ID", help="Only this generation run.")
+]
+Reasons = Annotated[
+    list[str] | None,
+    typer.Option("--reason", metavar="CODE", help="Only this reason code, or all of a gate's."),
+]
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl or .parquet file, or - for standard output.")],
+    route: Annotated[
+        Literal["accepted", "quarantine", "nonunanimous"] | None,
+        typer.Option(help="The route. [default: accepted]"),
+    ] = None,
+    where: Where = None,
+    verdicts: Annotated[bool, typer.Option("--verdicts", help="Keep each record in its envelope.")] = False,
+    manifest: Annotated[Path | None, typer.Option(metavar="FILE", help="Make an earlier export again.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep reading as records are decided.")] = False,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a route's records to a file, with a manifest that gives the same bytes later."""
+    from assayline.agents import export as exporting
+    from assayline.agents.results import open_results
+    from assayline.console import output
+
+    like = exporting.read_manifest(manifest) if manifest else None
+    if like and (follow or route not in (None, like.selection.route) or where not in (None, like.selection.where)):
+        raise UserError("--manifest repeats an export as it was, so it takes no other --route, --where or --follow")
+    with open_results(config_file, from_dir) as results:
+        chosen = exporting.selection(results.config, route or "accepted", out, where, verdicts)
+        if like and str(out) != "-" and chosen.file_format != like.selection.file_format:
+            raise UserError(f"the manifest is of a .{like.selection.file_format} file, and --out is not")
+        if follow:
+            return exporting.follow(results, chosen, out)
+        with output.progress("Exporting") as show:
+            made = exporting.export(results, like.selection if like else chosen, out, like, show)
+    if str(out) == "-":
+        output.note(f"Exported {made.count:,} records.")
+    elif as_json:
+        output.print_json(made.model_dump(mode="json"))
+    else:
+        output.say(f"Wrote {made.count:,} records to {out}, and {exporting.manifest_path(out)}.")
+    return None
+
+
+@app.command()
+def quarantine(
+    runs: Runs = None,
+    reasons: Reasons = None,
+    examples: Annotated[int, typer.Option(min=0, metavar="N", help="Examples of each reason.")] = 2,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what failed, why and how often, for each generation run."""
+    from assayline.agents.rejects import quarantine_report
+    from assayline.agents.results import open_results
+    from assayline.console import output, rejects
+
+    with open_results(config_file, from_dir) as results:
+        report = quarantine_report(results, runs or (), reasons or (), examples)
+    (output.print_json if as_json else rejects.print_quarantine)(report)
+
+
+@app.command()
+def replay(
+    route: Annotated[
+        Literal["quarantine", "nonunanimous"] | None,
+        typer.Option(help="The route. [default: quarantine; with --rejudge, both]"),
+    ] = None,
+    runs: Runs = None,
+    reasons: Reasons = None,
+    ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="Only this id or uid.")] = None,
+    where: Where = None,
+    rejudge: Annotated[bool, typer.Option("--rejudge", help="Buy a new round of votes.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also those already replayed under this configuration.")
+    ] = False,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send rejected records through again after a fix. They do not count as new documents."""
+    from assayline.agents.rejects import Choice, replays
+    from assayline.agents.results import open_results
+    from assayline.console import output
+
+    choice = Choice(runs or (), reasons or (), ids or (), where)
+    with open_results(config_file, from_dir, reread=True) as results:
+        sent = results.revise(replays(results, route, choice, rejudge=rejudge, again=again))
+    if as_json:
+        output.print_json({"replayed": sent})
+    else:
+        output.say(f"Replayed {sent:,} records." if from_dir else f"Sent {sent:,} records to the workers again.")

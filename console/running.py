@@ -1,0 +1,28 @@
+"""Runs a command's long work so that Ctrl-C and SIGTERM let it clean up."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Awaitable
+from typing import TypeVar
+
+import typer
+import uvloop
+
+Result = TypeVar("Result")
+
+
+def until_stopped(work: Awaitable[Result], stopped_status: int = 130) -> Result:
+    async def main() -> Result:
+        task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(stop, task.cancel)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            raise typer.Exit(stopped_status) from None
+
+    # Records make many small objects and hardly any cycles, and the collector would visit them again and again.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
+    return uvloop.run(main())

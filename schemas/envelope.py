@@ -1,0 +1,56 @@
+"""Packs a verdict with its record, and takes them apart, without ever rewriting the record's bytes."""
+
+import base64
+from typing import Any, NamedTuple
+
+import orjson
+
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import VERSION, Json
+
+_OPEN = b'{"verdict":'
+_RECORD = b'},"record":'
+_RAW = b'null,"raw_base64":"'
+
+
+class Output(NamedTuple):
+    verdict: Json
+    raw: bytes
+    """The producer's bytes."""
+    parsed: bool
+    """Whether they are a JSON object."""
+    key: bytes | None = None
+    headers: Any = ()
+
+
+def pack(verdict: Json, raw: bytes, parsed: bool) -> bytes:
+    if parsed:
+        return b"".join((_OPEN, orjson.dumps(verdict), b',"record":', raw, b"}"))
+    return orjson.dumps({"verdict": verdict, "record": None, "raw_base64": base64.b64encode(raw).decode()})
+
+
+def unpack(envelope: bytes, key: bytes | None = None, headers: Any = ()) -> Output:
+    end = envelope.find(_RECORD)
+    while end >= 0:
+        try:
+            verdict = orjson.loads(envelope[len(_OPEN) : end + 1])
+            break
+        except orjson.JSONDecodeError:  # A user's gate measured something that it calls `record`.
+            end = envelope.find(_RECORD, end + 1)
+    else:
+        raise UserError(f"an output holds a message that Assayline did not write: {envelope[:80]!r}")
+    check_version(verdict.get("version"), VERSION, "a verdict")
+    raw = envelope[end + len(_RECORD) : -1]
+    if raw.startswith(_RAW):
+        return Output(verdict, base64.b64decode(raw[len(_RAW) : -1]), False, key, headers)
+    return Output(verdict, raw, True, key, headers)
+
+
+def one_line(json: bytes) -> bytes:
+    """Valid JSON holds a line break only between values, where a space means the same."""
+    return json.replace(b"\n", b" ").replace(b"\r", b" ") if b"\n" in json or b"\r" in json else json
+
+
+def check_version(found: object, known: int, what: str) -> None:
+    if found != known:
+        raise UserError(f"{what} has format version {found}, and this Assayline reads {known}; upgrade it")

@@ -1,0 +1,190 @@
+"""The store of `run` and `scan`: a file of lines for each log, and a checkpoint that says how much counts."""
+
+import asyncio
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import filelock
+import orjson
+
+from assayline.schemas.envelope import check_version, one_line
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import ROUTES
+from assayline.streams.store import Chunk, Entry, Log, Positions, Writer, Writes
+
+VERSION = 1
+CHECKPOINT = "checkpoint.json"
+_LOGS: tuple[Log, ...] = (*ROUTES, "ledger", "suite", "revisions")
+_CHECKPOINT_SECONDS = 2.0
+"""Work since the last checkpoint is done again after a crash. Votes are kept apart, and are not paid again."""
+
+
+class Folder:
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path = path
+        self._writer: _Writer | None = None
+        if create and not (path / CHECKPOINT).exists():
+            self._create()
+        self.reload()
+
+    def reload(self) -> None:
+        try:
+            saved = orjson.loads((self.path / CHECKPOINT).read_bytes())
+        except (FileNotFoundError, NotADirectoryError, orjson.JSONDecodeError):
+            raise UserError(f"{self.path} is not the output of `assayline run` or `assayline scan`") from None
+        check_version(saved.get("version"), VERSION, str(self.path))
+        self.id: str = saved["id"]
+        self.sizes: dict[str, int] = saved["sizes"]
+        self.values: dict[str, Any] = saved["state"]
+
+    def file(self, log: Log) -> Path:
+        """The log's file, which must still hold all that was committed to it."""
+        path = self.path / f"{log}.jsonl"
+        if (path.stat().st_size if path.exists() else 0) < self.sizes[log]:
+            raise UserError(f"{path} was shortened or removed; restore it, or run again into a new folder")
+        return path
+
+    def holds(self, location: str) -> bool:
+        path = Path(location).resolve()
+        return path.parent == self.path.resolve() and path.stem in (*_LOGS, "checkpoint", "votes")
+
+    def _create(self) -> None:
+        for log in _LOGS:
+            if (path := self.path / f"{log}.jsonl").exists():
+                raise UserError(f"{path} is already there and would be overwritten; choose another --out")
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.id, self.sizes, self.values = uuid.uuid4().hex[:12], dict.fromkeys(_LOGS, 0), {}
+        self.save()
+
+    def save(self) -> None:
+        saved = {"version": VERSION, "id": self.id, "sizes": self.sizes, "state": self.values}
+        with open(self.path / f"{CHECKPOINT}.new", "wb") as file:
+            file.write(orjson.dumps(saved))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, self.path / CHECKPOINT)
+
+    @asynccontextmanager
+    async def writer(self, name: str = "") -> AsyncIterator[Writer]:
+        if self._writer:
+            yield self._writer
+            await self.checkpoint()
+            return
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(filelock.FileLock(self.path / "lock", timeout=0))
+            except filelock.Timeout:
+                raise UserError(f"another command is writing to {self.path}") from None
+            self.reload()
+            files = {log: stack.enter_context(open(self.file(log), "ab", buffering=0)) for log in _LOGS}
+            for log, file in files.items():
+                file.truncate(self.sizes[log])
+            self._writer = _Writer(self, files, stack.enter_context(self._texts()))
+            try:
+                yield self._writer
+            finally:
+                writer, self._writer = self._writer, None
+                await writer.checkpoint()
+
+    async def checkpoint(self) -> None:
+        if self._writer:
+            await self._writer.checkpoint()
+
+    async def state(self) -> Mapping[str, Any]:
+        return self.values
+
+    async def starts(self, log: Log) -> Positions:
+        return {0: 0}
+
+    async def ends(self, log: Log, settled: bool = False) -> Positions:
+        if not self._writer:
+            self.reload()
+        return {0: self.sizes[log]}
+
+    async def read(self, log: Log, starts: Positions, ends: Positions) -> AsyncGenerator[Chunk, None]:
+        position, end = starts.get(0, 0), ends[0]
+        if end > self.sizes[log]:
+            raise UserError(f"{self.file(log)} ends before position {end}")
+        if position >= end:
+            return
+        with open(self.file(log), "rb", buffering=2**20) as file:
+            file.seek(position)
+            while position < end:
+                entries = []
+                for line in file.readlines(min(2**21, end - position)):
+                    if position < end:
+                        entries.append(Entry(position, None, line[:-1]))
+                        position += len(line)
+                yield Chunk(0, entries, position)
+
+    async def texts(self, keys: Collection[str]) -> dict[str, bytes]:
+        with self._texts() as texts:
+            found = (texts.execute("SELECT key, text FROM texts WHERE key = ?", (key,)).fetchone() for key in keys)
+            return dict(filter(None, found))
+
+    @contextmanager
+    def _texts(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path / "texts.sqlite", 30, check_same_thread=False)) as texts:
+                texts.execute("PRAGMA secure_delete = ON")
+                texts.execute("CREATE TABLE IF NOT EXISTS texts (key TEXT PRIMARY KEY, text BLOB)")
+                yield texts
+        except sqlite3.OperationalError as error:
+            raise UserError(f"cannot use {self.path / 'texts.sqlite'}: {error}") from None
+
+
+class _Writer:
+    def __init__(self, folder: Folder, files: Mapping[Log, BinaryIO], texts: sqlite3.Connection) -> None:
+        self._folder = folder
+        self._files = files
+        self._texts = texts
+        self._unsaved: list[Writes] = []
+        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+        self._broken = False
+
+    async def commit(self, writes: Writes) -> None:
+        sizes = dict(self._folder.sizes)
+        with self._disk():
+            for (log, _), messages in writes.logs.items():
+                lines = memoryview(b"\n".join([*(one_line(value or b"") for _, value, _ in messages), b""]))
+                sizes[log] += len(lines)
+                while lines:
+                    lines = lines[self._files[log].write(lines) :]
+            self._texts.executemany("REPLACE INTO texts VALUES (?, ?)", writes.texts.items())
+            erased = [(key,) for key, text in writes.texts.items() if text is None]
+            self._texts.executemany("DELETE FROM texts WHERE key = ?", erased)
+        self._folder.sizes = sizes
+        self._folder.values |= writes.state
+        self._unsaved.append(Writes(afterwards=writes.afterwards))
+        if writes.urgent or time.monotonic() > self._due:
+            await self.checkpoint()
+
+    async def checkpoint(self) -> None:
+        if self._broken or not self._unsaved:
+            return
+        with self._disk():
+            self._texts.commit()
+            for file in self._files.values():
+                os.fsync(file.fileno())
+            self._folder.save()
+        saved, self._unsaved = self._unsaved, []
+        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+        ends = {(log, 0): self._folder.sizes[log] for log in _LOGS}
+        await asyncio.gather(*(call(ends) for writes in saved for call in writes.afterwards))
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            self._broken = True
+            cause = getattr(error, "strerror", None) or error
+            raise UserError(
+                f"cannot write to {self._folder.path}: {cause}. Nothing is lost: the same command goes on from here"
+            ) from None

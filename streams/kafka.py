@@ -1,0 +1,98 @@
+"""How to reach the brokers, and what their errors mean."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import errors
+
+from assayline.schemas.errors import Unavailable, UserError
+from assayline.schemas.servers import KafkaConfig, address
+
+PATIENCE = 20.0
+"""Seconds without an answer after which Kafka counts as unavailable."""
+_FORBIDDEN = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+)
+
+
+class _LastComplaint(logging.Handler):
+    """aiokafka logs why a connection failed, and raises only that it did. Its log is otherwise noise."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "connect" in str(record.msg).lower() and isinstance(record.args, tuple) and record.args:
+            self.text = str(record.args[-1])
+
+
+_complaint = _LastComplaint(logging.ERROR)
+logging.getLogger("aiokafka").addHandler(_complaint)
+logging.getLogger("aiokafka").propagate = bool(os.environ.get("ASSAYLINE_DEBUG"))
+
+
+class Brokers:
+    def __init__(self, config: KafkaConfig) -> None:
+        self.config = config
+        self.address = address("ASSAYLINE_KAFKA")
+        servers = [server.strip() for server in self.address.split(",")]
+        if not all(server.rpartition(":")[2].isdecimal() and not set("/@") & set(server) for server in servers):
+            raise UserError("ASSAYLINE_KAFKA must be host:port, or several with commas between")
+        self._options: dict[str, Any] = {"bootstrap_servers": servers, "client_id": "assayline"}
+        protocol = "SSL" if config.tls else "PLAINTEXT"
+        if tls := config.tls:
+            try:
+                self._options["ssl_context"] = context = ssl.create_default_context(cafile=tls.ca_file)
+                if tls.cert_file:
+                    context.load_cert_chain(tls.cert_file, tls.key_file)
+            except OSError as error:
+                raise UserError(f"cannot load the files named in kafka.tls: {error}") from None
+        if sasl := config.sasl:
+            if not (password := os.environ.get(sasl.password_env)):
+                raise UserError("the environment variable that kafka.sasl.password_env names is not set")
+            protocol = f"SASL_{protocol}"
+            self._options |= {
+                "sasl_mechanism": sasl.mechanism,
+                "sasl_plain_username": sasl.username,
+                "sasl_plain_password": password,
+            }
+        self._options["security_protocol"] = protocol
+
+    def client(self, kind: Any, **options: Any) -> Any:
+        """An aiokafka producer, consumer or admin client, not yet started."""
+        return kind(**self._options, **options)
+
+    @asynccontextmanager
+    async def asking(self, seconds: float | None = PATIENCE) -> AsyncIterator[None]:
+        """Turns aiokafka's errors, and silence, into ours."""
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except _FORBIDDEN as error:
+            raise UserError(f"Kafka does not allow this user what Assayline needs: {error}") from None
+        except errors.KafkaError as error:
+            cause = _complaint.text if isinstance(error, errors.KafkaConnectionError) else ""
+            if "auth" in f"{error}{cause}".lower() and self.config.sasl:
+                raise UserError(
+                    f"Kafka at {self.address} refused the login of {self.config.sasl.username!r}; check the "
+                    "user, the mechanism and the password in the variable that kafka.sasl.password_env names"
+                ) from None
+            raise Unavailable(f"cannot use Kafka at {self.address}: {cause or error}") from error
+        except (TimeoutError, OSError) as error:
+            cause = str(error) or "no answer in time"
+            raise Unavailable(f"cannot use Kafka at {self.address}: {cause}") from error
+
+
+async def close_quietly(closing: Any, seconds: float = 3.0) -> None:
+    """aiokafka's clients wait for ever to close while a broker is away."""
+    task = asyncio.ensure_future(closing)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([task], timeout=seconds)
+    task.cancel()

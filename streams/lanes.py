@@ -1,0 +1,165 @@
+"""A lane: one ordered input whose batches are worked on at once and committed in order."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from assayline.streams.store import Entry, Writes
+
+_TRANSACTION_BYTES = 16 * 2**20
+
+
+class Hold:
+    """Bounds the records and bytes that have been read and not yet committed."""
+
+    def __init__(self, records: int, batch_records: int, size: int = 32 * 2**20) -> None:
+        self.batch_records = batch_records
+        self.batch_bytes = 4 * 2**20
+        self.free_records = records
+        self.free_bytes = size
+        self._freed = asyncio.Event()
+
+    def change(self, records: int, size: int) -> None:
+        self.free_records += records
+        self.free_bytes += size
+        self._freed.set()
+
+    async def room(self) -> None:
+        while self.free_records < self.batch_records or self.free_bytes <= 0:
+            self._freed.clear()
+            await self._freed.wait()
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    entries: Sequence[Entry]
+    uid_prefix: str
+    """With an entry's offset, this makes its uid."""
+    sources: Sequence[str] | None
+    """Where each entry came from, if there is more to say than its uid."""
+    position: dict[str, Any]
+    """The state that says these entries are done."""
+    size: int = 0
+    number: int = 0
+    writes: Writes | None = None
+    lane: "Lane" = field(init=False)
+
+
+class Lane:
+    """Lives until its input ends, is taken away or fails. What it had not committed is then read again."""
+
+    def __init__(
+        self,
+        name: str,
+        hold: Hold,
+        commit: Callable[[Writes], Awaitable[None]],
+        partition: int = 0,
+        shard: int | None = None,
+    ) -> None:
+        self.name = name
+        self.partition = partition
+        self.shard = shard
+        """Which suites this lane owns, if any."""
+        self.committed = 0
+        self.hold = hold
+        self._commit = commit
+        self._batches: deque[Batch] = deque()
+        self._taken = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._turns: Counter[str] = Counter()
+        self._waiting: dict[tuple[str, int], asyncio.Event] = {}
+        self._changed = asyncio.Event()
+        self._failure: BaseException | None = None
+        self._ended = False
+        self.closed = False
+
+    @property
+    def idle(self) -> bool:
+        return not self._batches
+
+    def take(self, batch: Batch) -> Batch:
+        batch.lane, batch.number = self, self._taken
+        batch.size = sum([len(entry.value or b"") for entry in batch.entries])
+        self._taken += 1
+        self._batches.append(batch)
+        self.hold.change(-len(batch.entries), -batch.size)
+        return batch
+
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs `work` for as long as the lane lives. If it raises, so does `run`."""
+        if self.closed:
+            work.close()
+            return
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    @asynccontextmanager
+    async def in_order(self, step: str, batch: Batch) -> AsyncIterator[None]:
+        """Lets batches through `step` one at a time, in input order."""
+        if self._turns[step] != batch.number:
+            await self._waiting.setdefault((step, batch.number), asyncio.Event()).wait()
+        yield
+        self._turns[step] += 1
+        if following := self._waiting.pop((step, batch.number + 1), None):
+            following.set()
+
+    def finish(self, batch: Batch, writes: Writes) -> None:
+        writes.state |= batch.position
+        batch.writes = writes
+        self._changed.set()
+
+    def end(self) -> None:
+        """No more batches will come: `run` returns when those it has are committed."""
+        self._ended = True
+        self._changed.set()
+
+    def release(self) -> None:
+        """`run` returns as soon as what is finished is committed."""
+        self.closed = True
+        self._changed.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._changed.clear()
+                if self._batches and self._batches[0].writes is not None:
+                    await self._commit_finished()
+                elif self._failure:
+                    raise self._failure
+                elif self.closed or (self._ended and self.idle):
+                    return
+                else:
+                    await self._changed.wait()
+        finally:
+            self.closed = True
+            for task in self._tasks:
+                task.cancel()
+            self._let_go(len(self._batches))
+
+    async def _commit_finished(self) -> None:
+        writes, count, size = Writes(), 0, 0
+        for batch in self._batches:
+            if batch.writes is None or size > _TRANSACTION_BYTES:
+                break
+            writes.extend(batch.writes)
+            count, size = count + 1, size + batch.size
+        await self._commit(writes)
+        self.committed += sum(len(self._batches[place].entries) for place in range(count))
+        self._let_go(count)
+
+    def _let_go(self, count: int) -> None:
+        for _ in range(count):
+            batch = self._batches.popleft()
+            self.hold.change(len(batch.entries), batch.size)
+            # Faust's streams keep their last event, which would keep all these bytes.
+            batch.entries, batch.writes = (), None
+
+    def _finished(self, task: "asyncio.Task[None]") -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._failure = self._failure or error
+            self._changed.set()

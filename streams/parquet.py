@@ -1,0 +1,68 @@
+"""JSON records as one Parquet table, with no value changed on the way."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import orjson
+import pyarrow
+from pyarrow import parquet
+
+_GROUP_BYTES = 16 * 2**20
+_LONG_NUMBER = re.compile(rb"\d{19}")
+_UNFIT = (pyarrow.ArrowException, OverflowError)
+
+
+def write_parquet(lines: Iterable[bytes], file: IO[bytes], scratch: Path) -> None:
+    """A column has the one type that holds all its values. If there is none, it holds them as JSON text."""
+    with tempfile.TemporaryFile(dir=scratch, buffering=2**20) as spool:
+        spool.writelines(lines)
+        types: dict[str, Any] = {}
+        for rows in _groups(spool):
+            for name in dict.fromkeys(name for row in rows for name in row):
+                types[name] = _widened(types.get(name, pyarrow.null()), [row.get(name) for row in rows])
+        while not _write(spool, file, types):
+            file.seek(0)
+            file.truncate()
+
+
+def _write(spool: IO[bytes], file: IO[bytes], types: dict[str, Any]) -> bool:
+    """False if a value did not fit its column's widened type after all; that column is then JSON text."""
+    schema = pyarrow.schema({name: pyarrow.string() if kind is None else kind for name, kind in types.items()})
+    with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+        for rows in _groups(spool):
+            columns = []
+            for name, kind in types.items():
+                values = [row.get(name) for row in rows]
+                if kind is None:
+                    values = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
+                try:
+                    columns.append(pyarrow.array(values, schema.field(name).type))
+                except _UNFIT:
+                    types[name] = None
+                    return False
+            writer.write_table(pyarrow.Table.from_arrays(columns, schema=schema))
+    return True
+
+
+def _groups(spool: IO[bytes]) -> Iterator[list[dict[str, Any]]]:
+    spool.seek(0)
+    while lines := spool.readlines(_GROUP_BYTES):
+        # orjson reads a very long integer as a float.
+        yield [json.loads(line) if _LONG_NUMBER.search(line) else orjson.loads(line) for line in lines]
+
+
+def _widened(known: Any, values: list[Any]) -> Any:
+    if known is None:
+        return None
+    try:
+        schemas = [pyarrow.schema({"value": kind}) for kind in (known, pyarrow.array(values).type)]
+        kind = pyarrow.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except _UNFIT:
+        return None
+    # Parquet has no empty object, and Arrow would take true for 1.0.
+    mixed = pyarrow.types.is_floating(kind) and any(type(value) is bool for value in values)
+    return None if mixed or "struct<>" in str(kind) else kind

@@ -1,0 +1,83 @@
+"""Where a pipeline keeps what it writes: Kafka topics for `worker`, a folder for `run`."""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from assayline.schemas.verdict import Route
+
+Log = Route | Literal["candidates", "screened", "ledger", "suite", "revisions", "texts", "state"]
+Headers = Sequence[tuple[str, bytes | None]]
+Message = tuple[bytes | None, bytes | None, Headers]
+"""Key, value and headers."""
+Positions = dict[int, int]
+"""An offset for each partition of a log."""
+
+
+class Entry(NamedTuple):
+    """A message that was read. aiokafka's own records have the same fields, and stand in for it."""
+
+    offset: int
+    key: bytes | None
+    value: bytes
+    headers: Headers = ()
+
+
+class Chunk(NamedTuple):
+    partition: int
+    entries: Sequence[Entry]
+    next: int
+    """The position after these entries."""
+
+
+@dataclass(slots=True)
+class Writes:
+    """What one transaction holds."""
+
+    logs: defaultdict[tuple[Log, int], list[Message]] = field(default_factory=lambda: defaultdict(list))
+    """By log and partition. A partition past the log's last wraps around."""
+    state: dict[str, Any] = field(default_factory=dict)
+    texts: dict[str, bytes | None] = field(default_factory=dict)
+    afterwards: list[Callable[[Mapping[tuple[Log, int], int]], Awaitable[None]]] = field(default_factory=list)
+    """Called once all this is safe, with the new end of each partition that was written."""
+    urgent: bool = False
+    """A folder makes commits safe every few seconds, and this one at once."""
+
+    def add_events(self, events: Sequence[bytes]) -> "Writes":
+        if events:
+            self.logs["ledger", 0] += [(None, event, ()) for event in events]
+        return self
+
+    def extend(self, later: "Writes") -> None:
+        for place, messages in later.logs.items():
+            self.logs[place] += messages
+        self.state |= later.state
+        self.texts |= later.texts
+        self.afterwards += later.afterwards
+
+
+class Writer(Protocol):
+    async def commit(self, writes: Writes) -> None:
+        """All or nothing. After `Unavailable` the outcome is unknown, and this writer is of no more use."""
+
+
+class Store(Protocol):
+    id: str
+    """Tells this pipeline from an earlier one of the same name."""
+
+    def writer(self, name: str) -> AbstractAsyncContextManager[Writer]:
+        """The one writer of this name. Opening it stops the last one for good, so read positions after."""
+
+    async def state(self) -> Mapping[str, Any]: ...
+
+    async def starts(self, log: Log) -> Positions: ...
+
+    async def ends(self, log: Log, settled: bool = False) -> Positions:
+        """Past all that was written, or with `settled`, only as far as no transaction is open."""
+
+    def read(self, log: Log, starts: Positions, ends: Positions) -> AsyncGenerator[Chunk, None]:
+        """Committed entries, one partition after another. A partition that `starts` lacks starts at 0."""
+
+    async def texts(self, keys: Collection[str]) -> dict[str, bytes]: ...

@@ -1,0 +1,134 @@
+"""A pipeline's topics: creating the missing ones, and checking those that someone else created."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, get_args
+
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from assayline.schemas.errors import UserError
+from assayline.schemas.record import MAX_BYTES
+from assayline.schemas.verdict import ROUTES
+from assayline.streams.kafka import Brokers, close_quietly
+from assayline.streams.store import Log
+
+logger = logging.getLogger(__name__)
+LOGS: tuple[Log, ...] = tuple(name for names in get_args(Log) for name in get_args(names))
+_SHARDED = ("screened", "suite")
+_COMPACTED = ("suite", "texts", "state")
+_REFRESH_SECONDS = 10
+_INPUT_BYTES = MAX_BYTES + 2**16
+_OUTPUT_BYTES = 4 * MAX_BYTES
+"""Room for the largest input in base64, with its verdict."""
+
+
+class Topics:
+    def __init__(self, brokers: Brokers, pipeline: str) -> None:
+        self._brokers = brokers
+        self.names = {log: f"{pipeline}.{log}" for log in LOGS}
+        self.partitions: dict[Log, int] = {}
+        self.max_bytes: dict[Log, int] = {}
+        self._counted = 0.0
+
+    async def open(self, create: bool) -> None:
+        async with self._admin() as admin:
+            await self._count(admin)
+            if missing := [log for log in LOGS if log not in self.partitions]:
+                if not create:
+                    raise UserError(
+                        f"Kafka at {self._brokers.address} has no topic {self.names[missing[0]]}. Check `name` in "
+                        "the configuration, or create the topics with `assayline worker` or `assayline publish`"
+                    )
+                await self._create(admin, missing)
+            resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in self.names.values()]
+            # A broker learns of a new topic a moment after the controller made it.
+            while len(self.max_bytes) < len(LOGS) or len(self.partitions) < len(LOGS):
+                await asyncio.sleep(0.05 if missing else 0)
+                await self._count(admin)
+                for response in await admin.describe_configs(resources):
+                    for code, _, _, name, entries in response.resources:
+                        if code == errors.TopicAuthorizationFailedError.errno:
+                            raise UserError(f"this Kafka user needs DescribeConfigs on the topic {name}")
+                        if not code:
+                            self._check(name.rpartition(".")[2], {entry[0]: entry[1] for entry in entries})
+
+    async def refresh(self) -> None:
+        """Notices added partitions, within some seconds."""
+        if time.monotonic() > self._counted + _REFRESH_SECONDS:
+            async with self._admin() as admin:
+                await self._count(admin)
+
+    async def trim(self, log: Log, before: Mapping[int, int]) -> None:
+        places = {TopicPartition(self.names[log], at): RecordsToDelete(offset) for at, offset in before.items()}
+        async with self._admin() as admin:
+            await admin.delete_records(places)
+
+    async def members(self, group: str) -> int:
+        async with self._admin() as admin:
+            (response,) = await admin.describe_consumer_groups([group])
+            code, _, _, _, _, members, *_ = response.groups[0]
+            if code and code != errors.GroupIdNotFound.errno:
+                raise errors.for_code(code)(group)
+            return len(members)
+
+    @asynccontextmanager
+    async def _admin(self) -> AsyncIterator[Any]:
+        admin = self._brokers.client(AIOKafkaAdminClient)
+        try:
+            async with self._brokers.asking():
+                await admin.start()
+                yield admin
+        finally:
+            await close_quietly(admin.close())
+
+    async def _count(self, admin: Any) -> None:
+        # Asking for all topics, since asking for one by name makes some brokers create it with their defaults.
+        counts = {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
+        self.partitions |= {log: counts[name] for log, name in self.names.items() if counts.get(name)}
+        self._counted = time.monotonic()
+
+    async def _create(self, admin: Any, logs: list[Log]) -> None:
+        config = self._brokers.config
+        copies = config.replication or min(3, len((await admin.describe_cluster())["brokers"]))
+        shards = self.partitions.get("screened") or self.partitions.get("suite") or config.shards
+        topics = []
+        for log in logs:
+            settings = {
+                "cleanup.policy": "compact" if log in _COMPACTED else "delete",
+                "retention.ms": -1,
+                "retention.bytes": -1,
+                "max.message.bytes": _INPUT_BYTES if log == "candidates" else _OUTPUT_BYTES,
+                "min.insync.replicas": min(2, max(1, copies - 1)),
+            }
+            if log in ("state", "texts"):  # Only closed segments are compacted.
+                settings |= {"segment.bytes": 2**22 if log == "state" else 2**26, "segment.ms": 86_400_000}
+                settings |= {"max.compaction.lag.ms": 86_400_000}
+            partitions = shards if log in _SHARDED else config.partitions if log in ("candidates", *ROUTES) else 1
+            topics.append(
+                NewTopic(
+                    self.names[log],
+                    partitions,
+                    copies,
+                    topic_configs={k: str(v) for k, v in settings.items()},
+                )
+            )
+        for name, code, *message in (await admin.create_topics(topics)).topic_errors:
+            if code and code != errors.TopicAlreadyExistsError.errno:
+                cause = message[0] if message else errors.for_code(code).__name__
+                raise UserError(f"cannot create the topic {name}: {cause}")
+
+    def _check(self, log: Log, settings: Mapping[str, str]) -> None:
+        self.max_bytes[log] = int(settings["max.message.bytes"])
+        name, policy = self.names[log], settings["cleanup.policy"]
+        if policy != (needed := "compact" if log in _COMPACTED else "delete"):
+            raise UserError(f"the topic {name} would lose records: set cleanup.policy={needed}, not {policy}")
+        expires = settings["retention.ms"] != "-1" or settings["retention.bytes"] != "-1"
+        if expires and log in ("ledger", "screened", "revisions"):
+            raise UserError(f"the topic {name} would lose records: set retention.ms and retention.bytes to -1")
+        if expires and log in ROUTES:
+            logger.warning("records expire from the topic %s; retention.ms=-1 keeps them", name)
