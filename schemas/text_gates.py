@@ -22,8 +22,7 @@ class NoveltyConfig(Conditional):
     def _names_a_check(self) -> Self:
         if self.max_ngram_overlap is None and self.min_edit_distance_ratio is None:
             raise ValueError(
-                "names no check; set max_ngram_overlap (such as 0.35), "
-                "min_edit_distance_ratio (such as 0.40) or both"
+                "names no check; set max_ngram_overlap (such as 0.35), min_edit_distance_ratio (such as 0.40) or both"
             )
         return self
 

@@ -22,7 +22,7 @@ from assayline.schemas.verdict import reason
 MIN_TOKENS = {"prompt": 6, "description": 10, "solution": 20}
 """Shorter texts turn up by chance. Such a prompt is found only as a whole field, the others not at all."""
 PASSAGE = 2
-"""A quote lies in a passage at most this many times its length. A long document has many n-grams by chance."""
+"""A quote lies in a passage at most this many times its length. A long text has many n-grams by chance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,9 +145,7 @@ def _texts(data: Any) -> Iterator[tuple[str, str]]:
         if isinstance(value, dict | list):
             inner = value.items() if isinstance(value, dict) else enumerate(value)
             prefix = path and f"{path[:200]}."
-            pending += [
-                (f"{prefix}{name}", item) for name, item in inner if isinstance(item, str | dict | list)
-            ]
+            pending += [(f"{prefix}{name}", item) for name, item in inner if isinstance(item, str | dict | list)]
             continue
         # Tool calls hold JSON as text, where an escaped line break would join the word after it.
         if "\\" in value and value.lstrip().startswith(("{", "[")):

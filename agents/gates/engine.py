@@ -42,9 +42,8 @@ def _compiled() -> dict[Callable[..., Any], Callable[..., Any]]:
     options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
     for helper in kernels.HELPERS:
         register_jitable(**options)(helper)
-    entries = (kernels.search, kernels.rehash)
     try:
         # Where the package's folder is read-only, numba keeps its cache in the user's.
-        return {entry: numba.njit(cache=True, nogil=True, **options)(entry) for entry in entries}
+        return {entry: numba.njit(cache=True, nogil=True, **options)(entry) for entry in kernels.ENTRIES}
     except RuntimeError:
-        return {entry: numba.njit(nogil=True, **options)(entry) for entry in entries}
+        return {entry: numba.njit(nogil=True, **options)(entry) for entry in kernels.ENTRIES}

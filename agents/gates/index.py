@@ -16,6 +16,8 @@ SAMPLE_TOKENS = 1 << 19
 """About how much of a suite is read to tell common keys from rare ones."""
 SLACK_TOKENS = 1 << 10
 """Below this, neither a poor order nor removed texts cost as much as a rebuild."""
+LONG_TEXT = 256
+"""Ordering bigrams costs less than the edit distance while each is rarer than one in this many tokens."""
 REBUILD_WORK = 200
 """What rebuilding costs per token, in the kernel's steps."""
 
@@ -58,7 +60,7 @@ class Index:
             )  # fmt: skip
             if not room:
                 return found
-            self._store = self._store._replace(pool=_grown(self._store.pool, room))
+            _grow(self._store.pool, room + len(batch.keys))
 
     def remove(self, slot: int) -> None:
         self._store.shapes[slot] = 0
@@ -102,17 +104,14 @@ class Index:
         store = self._store
         slots = int(store.counters[TEXTS]) + len(batch.shapes)
         keys = int(store.counters[KEYS] + (batch.spans[:, :, 1] - batch.spans[:, :, 0]).sum())
-        table = store.table
-        if keys >= 0.75 * len(table):
+        _grow(store.tokens, self._written() + len(batch.tokens))
+        _grow(store.starts, slots + 1)
+        _grow(store.shapes, slots)
+        _grow(store.hits, slots)
+        if keys >= 0.75 * len(store.table):
             table = np.zeros((2 * keys + 1, 2), np.int32)
             self._engine.run(kernels.rehash, len(store.table) // 16, store.table, table)
-        self._store = store._replace(
-            tokens=_grown(store.tokens, self._written() + len(batch.tokens)),
-            starts=_grown(store.starts, slots + 1),
-            shapes=_grown(store.shapes, slots),
-            hits=_grown(store.hits, slots),
-            table=table,
-        )
+            self._store = store._replace(table=table)
 
     def _scratch(self, batch: Batch, longest: int) -> Scratch:
         places = 16 + 8 * longest
@@ -124,8 +123,12 @@ class Index:
             sizes=np.empty(3, np.int64),
             ours=np.empty(longest, np.uint32),
             theirs=np.empty(self._longest, np.uint32),
+            latest=np.empty(places, np.int32),
+            earlier=np.empty(longest, np.int32),
+            tails=np.empty(longest, np.int32),
             masks=np.zeros(places, np.uint64),
             carries=np.empty(self._longest, np.uint8),
+            long_text=LONG_TEXT,
         )
 
 
@@ -143,18 +146,13 @@ def _empty(tokens: NDArray[np.uint64], rows: int) -> Store:
     )
 
 
-def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
-    if size <= len(array):
-        return array
-    # The spare part takes no memory until it is written.
-    grown = np.empty((size + size // 2, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown
+def _grow(array: NDArray[Any], size: int) -> None:
+    """In place, so that a large array is never in memory twice. No view of a store's array is kept."""
+    if size > len(array):
+        array.resize((size + size // 8, *array.shape[1:]), refcheck=False)
 
 
-def _gathered(
-    tokens: NDArray[np.uint64], starts: NDArray[np.int64], lengths: NDArray[np.int64]
-) -> Iterator[Texts]:
+def _gathered(tokens: NDArray[np.uint64], starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Iterator[Texts]:
     for run in runs_of(lengths):
         sizes = lengths[run]
         places = np.repeat(starts[run] - (sizes.cumsum() - sizes), sizes)

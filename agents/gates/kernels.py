@@ -17,8 +17,12 @@ KEY_BITS = 31
 TEXT_BITS = 10
 """The bits of a 64-bit word that number a text in its batch. The others hold a gram's hash."""
 
+BETWEEN, IN_WORD, ALONE = 1, 2, 3
+"""The roles of a character: no part of a token, part of a run, or a token by itself."""
+
 MIX = np.uint64(0x9E3779B97F4A7C15)
-_ZERO, _ONE, _SPARE = np.uint64(0), np.uint64(1), np.uint64(TEXT_BITS)
+_STIR = np.uint64(0xBF58476D1CE4E5B9)
+_ZERO, _ONE, _HALF, _SPARE = np.uint64(0), np.uint64(1), np.uint64(32), np.uint64(TEXT_BITS)
 
 
 class Batch(NamedTuple):
@@ -65,8 +69,13 @@ class Scratch(NamedTuple):
     ours: NDArray[np.uint32]
     theirs: NDArray[np.uint32]
     """The two texts, each token as its place in `grams`."""
+    latest: NDArray[np.int32]
+    earlier: NDArray[np.int32]
+    """Where the text at hand last has each bigram, and from each position, where it had that one before."""
+    tails: NDArray[np.int32]
     masks: NDArray[np.uint64]
     carries: NDArray[np.uint8]
+    long_text: int
 
 
 def search(
@@ -88,6 +97,10 @@ def search(
     table, pool, rows = store.table, store.pool, scratch.rows
     for text in range(first, len(found)):
         room = store.counters[POOL]
+        # With no branch between them these reads overlap, which brings the rows into the cache sooner.
+        for kind in range(2):
+            for at in range(batch.spans[text, kind, 0], batch.spans[text, kind, 1]):
+                rows[at] = table[_home(table, batch.keys[at]), 1]
         for kind in range(2):
             for at in range(batch.spans[text, kind, 0], batch.spans[text, kind, 1]):
                 rows[at] = _row(table, batch.keys[at], _home(table, batch.keys[at]))
@@ -105,6 +118,58 @@ def search(
         if insert and found[text, 0] < 0:
             _insert(store, batch, rows, text)
     return len(found), 0
+
+
+def hash_tokens(
+    characters: NDArray[np.uint32],
+    roles: NDArray[np.uint8],
+    ends: NDArray[np.int64],
+    ignored: NDArray[np.uint64],
+    ignored_ends: NDArray[np.int64],
+    tokens: NDArray[np.uint64],
+) -> None:
+    """Fills `tokens` from texts laid end to end, and moves `ends` from characters to tokens.
+
+    The `ignored` runs of tokens are left out, the first that fits at each place.
+    """
+    start, count = 0, 0
+    for text in range(len(ends)):
+        first, end, token = count, ends[text], MIX
+        for at in range(start, end):
+            if roles[at] != BETWEEN:
+                token = _stirred(token ^ np.uint64(characters[at]))
+                if roles[at] == ALONE or at + 1 == end or roles[at + 1] != IN_WORD:
+                    tokens[count] = _stirred(token)
+                    count, token = count + 1, MIX
+        if count == first:
+            for at in range(start, end):
+                token = _stirred(token ^ np.uint64(characters[at]))
+            tokens[count] = _stirred(token)
+            count += 1
+        at, kept = first, first
+        while at < count:
+            skip, phrase = 0, 0
+            for number in range(len(ignored_ends)):
+                length, same = ignored_ends[number] - phrase, 0
+                while same < length <= count - at and tokens[at + same] == ignored[phrase + same]:
+                    same += 1
+                if same == length:
+                    skip = length
+                    break
+                phrase += length
+            if not skip:
+                tokens[kept] = tokens[at]
+                kept += 1
+            at += max(skip, 1)
+        # A text that is all template is compared whole, or any two such would be equal.
+        if kept > first:
+            count = kept
+        start, ends[text] = end, count
+
+
+def _stirred(word: np.uint64) -> np.uint64:
+    word *= _STIR
+    return word ^ word >> _HALF
 
 
 def rehash(old: NDArray[np.int32], new: NDArray[np.int32]) -> None:
@@ -276,6 +341,9 @@ def _shared(scratch: Scratch, ours: NDArray[np.uint64], theirs: NDArray[np.uint6
             counts[place] = 0
         for at in range(max(len(ours) - width + 1, 1)):
             place = _place(scratch, ours, at, width, at >= 0)
+            if width == 2:
+                scratch.earlier[at] = scratch.latest[place] if counts[place] else -1
+                scratch.latest[place] = at
             counts[place] = 1 if width == 3 else counts[place] + 1
             if width == 1:
                 scratch.ours[at] = place
@@ -299,6 +367,8 @@ def _edits(scratch: Scratch, ours: NDArray[np.uint64], theirs: NDArray[np.uint64
         fewest = max(fewest, (longer - width + 1 - _shared(scratch, ours, theirs, width)) // width)
         if fewest > limit:
             return fewest
+        if width == 2 and _out_of_order(scratch, len(ours), len(theirs), limit):
+            return limit + 1
     # A narrow band costs little, so near copies of long texts take about linear time.
     band = max(fewest, 32)
     while True:
@@ -306,6 +376,37 @@ def _edits(scratch: Scratch, ours: NDArray[np.uint64], theirs: NDArray[np.uint64
         edits = _banded(scratch, len(ours), len(theirs), band)
         if edits <= band or band == limit:
             return edits
+
+
+def _out_of_order(scratch: Scratch, height: int, width: int, limit: int) -> bool:
+    """Whether two long texts have too few bigrams in the same order to be within `limit` edits.
+
+    Unrelated books share most of their words and many bigrams, and the distance itself takes quadratic time.
+    Bigrams more frequent than `rare` are all granted; of the others, the longest common subsequence counts.
+    """
+    counts, tails, theirs = scratch.counts[1], scratch.tails, scratch.theirs
+    needed = max(height, width) - 1 - 2 * limit
+    rare, granted = 1, needed
+    while 8 * granted >= 7 * needed:
+        rare *= 2
+        if needed <= 0 or rare * scratch.long_text > min(height, width):
+            return False
+        granted = 0
+        for column in range(width - 1):
+            granted += counts[theirs[column]] > rare
+    length = 0
+    for column in range(width - 1):
+        row = scratch.latest[theirs[column]] if 0 < counts[theirs[column]] <= rare else -1
+        while row >= 0:
+            if abs(column - row) + abs(width - height - column + row) <= limit:
+                low, high = 0, length
+                while low < high:
+                    middle = (low + high) >> 1
+                    low, high = (middle + 1, high) if tails[middle] < row else (low, middle)
+                tails[low] = row
+                length = max(length, low + 1)
+            row = scratch.earlier[row]
+    return granted + length < needed
 
 
 def _banded(scratch: Scratch, height: int, width: int, limit: int) -> int:
@@ -353,4 +454,5 @@ def _banded(scratch: Scratch, height: int, width: int, limit: int) -> int:
     return score
 
 
-HELPERS = (_home, _row, _insert, _near, _best, _place, _shared, _edits, _banded)
+ENTRIES = (search, hash_tokens, rehash)
+HELPERS = (_stirred, _home, _row, _insert, _near, _best, _place, _shared, _edits, _out_of_order, _banded)

@@ -83,9 +83,7 @@ def detect(rows: Sequence[Data]) -> Layout:
         ranked = [
             (path != field, path.count("."), names.index(name), path)
             for path, held in common.items()
-            if (name := _plain(path)) in names
-            and (nested or "." not in path)
-            and 2 * sum(map(fits, held)) > len(held)
+            if (name := _plain(path)) in names and (nested or "." not in path) and 2 * sum(map(fits, held)) > len(held)
         ]
         if ranked and (path := min(ranked)[-1]) != field:
             fields[field] = path

@@ -1,24 +1,22 @@
 """The novelty gate: is a record's text too like that of a task which its suite already holds?"""
 
-from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NewType
+from itertools import compress
 
 import numpy as np
 
 from assayline.agents.gates.engine import Engine
+from assayline.agents.gates.hashing import Hasher, Prepared
 from assayline.agents.gates.index import Index, runs_of
 from assayline.agents.gates.prefixes import Limits, Texts
-from assayline.agents.gates.tokens import Phrases, fold, tokens_of
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.messages import read_messages
 from assayline.schemas.record import Record
 from assayline.schemas.text_gates import NoveltyConfig
 from assayline.schemas.verdict import Json, reason
 
-Prepared = NewType("Prepared", bytes)
-"""A text's tokens as 64-bit hashes. They are salted for this process, so store the text instead."""
+__all__ = ["Match", "Novelty", "Prepared", "Suite", "beside", "compared_text"]
 
 
 def compared_text(record: Record) -> str:
@@ -70,18 +68,12 @@ class Novelty:
     def __init__(self, config: NoveltyConfig, engine: Engine | None = None) -> None:
         overlap, ratio = config.max_ngram_overlap, config.min_edit_distance_ratio
         self._limits = Limits(1.0 if overlap is None else float(overlap), float(ratio or 0))
-        self._ignored = Phrases(config.ignore)
         self._engine = engine or Engine()
+        self._hasher = Hasher(config.ignore, self._engine)
 
     def prepare(self, texts: Sequence[str]) -> list[Prepared]:
         """Tokenises texts, for any suite of this gate. Nothing of them is kept here."""
-        without, prepared = self._ignored.without, []
-        for text in texts:
-            tokens = tokens_of(text)
-            # A text that is all template is compared whole, or any two such would be equal.
-            tokens = without(tokens) or tokens or [fold(text)]
-            prepared.append(Prepared(array("q", list(map(hash, tokens))).tobytes()))
-        return prepared
+        return self._hasher.prepare(texts)
 
     def suite(self) -> "Suite":
         return Suite(self._limits, self._engine)
@@ -109,16 +101,14 @@ class Suite:
     def find(self, prepared: Sequence[Prepared]) -> list[Match | None]:
         if not self._slots:
             return [None] * len(prepared)
-        return self._search(prepared, None, check=True)
+        return self._search(prepared, (), (), check=True, insert=False)
 
-    def admit(
-        self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]
-    ) -> list[Match | None]:
+    def admit(self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]) -> list[Match | None]:
         """Adds, in order, each text that matches neither the suite nor one admitted before it."""
-        return self._search(prepared, _names(prepared, keys, ids), check=True)
+        return self._search(prepared, keys, ids, check=True, insert=True)
 
     def add(self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]) -> None:
-        self._search(prepared, _names(prepared, keys, ids), check=False)
+        self._search(prepared, keys, ids, check=False, insert=True)
 
     def remove(self, key: str) -> None:
         slot = self._slots.pop(key, None)
@@ -131,30 +121,35 @@ class Suite:
             self._rebuild(self._index)
 
     def _search(
-        self, prepared: Sequence[Prepared], names: list[tuple[str, str]] | None, check: bool
+        self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str], check: bool, insert: bool
     ) -> list[Match | None]:
+        if insert and not len(prepared) == len(keys) == len(ids):
+            raise ValueError("each text needs a key and an id")
         index = self._index = self._index or Index(self._limits, self._engine)
         lengths = np.fromiter(map(len, prepared), np.int64, len(prepared)) // 8
-        matches: list[Match | None] = []
+        matches: list[Match | None] = [None] * len(prepared)
         for run in runs_of(lengths):
             texts = Texts(np.frombuffer(bytearray().join(prepared[run]), np.uint64), lengths[run])
-            if index.is_stale(len(texts.tokens) if names else 0):
+            if index.is_stale(len(texts.tokens) if insert else 0):
                 self._rebuild(index, texts)
-            found = index.search(texts, check, insert=bool(names))
-            for number, (slot, overlap, ratio) in enumerate(found.tolist(), run.start):
-                if slot >= 0:
-                    key, id = self._keys[int(slot)], self._ids[int(slot)]
-                    matches.append(Match(key, id, overlap, ratio, self._limits))
-                    continue
-                matches.append(None)
-                if names:
-                    key, id = names[number]
-                    if key in self._slots:
-                        index.remove(self._slots[key])
-                    self._slots[key] = len(self._keys)
-                    self._keys.append(key)
-                    self._ids.append(id)
+            found = index.search(texts, check, insert)
+            if insert:
+                new = (found[:, 0] < 0).tolist()
+                self._name(index, list(compress(keys[run], new)), compress(ids[run], new))
+            matched = np.flatnonzero(found[:, 0] >= 0)
+            for number, (slot, overlap, ratio) in zip(matched.tolist(), found[matched].tolist(), strict=True):
+                key, id = self._keys[int(slot)], self._ids[int(slot)]
+                matches[run.start + number] = Match(key, id, overlap, ratio, self._limits)
         return matches
+
+    def _name(self, index: Index, keys: list[str], ids: Iterable[str]) -> None:
+        slots = self._slots
+        for slot, key in enumerate(keys, len(self._keys)):
+            if (taken := slots.setdefault(key, slot)) != slot:
+                index.remove(taken)
+                slots[key] = slot
+        self._keys += keys
+        self._ids += ids
 
     def _rebuild(self, index: Index, incoming: Texts | None = None) -> None:
         index.rebuild(incoming)
@@ -162,7 +157,3 @@ class Suite:
             slots = sorted(self._slots.values())
             self._keys, self._ids = [self._keys[slot] for slot in slots], [self._ids[slot] for slot in slots]
             self._slots = {key: slot for slot, key in enumerate(self._keys)}
-
-
-def _names(prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]) -> list[tuple[str, str]]:
-    return [(key, id) for _, key, id in zip(prepared, keys, ids, strict=True)]

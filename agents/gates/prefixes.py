@@ -15,8 +15,8 @@ from assayline.agents.gates.kernels import GRAMS, KEY_BITS, MIX, TEXT_BITS, TOKE
 
 MAX_TEXTS = 1 << TEXT_BITS
 MAX_ORDER = 1 << 20
-SURPLUS = 0.125
-"""Prefixes are longer than they must be by this share of n, so that one chance key makes no candidate."""
+SURPLUS = 0.15
+"""Prefixes are longer than they must be by 1 and this share of n, so that chance keys make no candidate."""
 
 Order = NDArray[np.uint8]
 """How common each key is, by the low bits of its hash."""

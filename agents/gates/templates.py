@@ -57,12 +57,8 @@ class _Sample:
                 self._holders[run].add(number)
         self._count, self._floor = len(lined), max(MIN_TASKS, MIN_SHARE * len(lined))
         self._lengths = [sum(map(len, lines)) for lines in lined]
-        self._recurring = [
-            sum(len(run) for run in lines if len(self._holders[run]) >= self._floor) for lines in lined
-        ]
-        self._frequent = Counter(
-            gram for lines in lined for gram in dict.fromkeys(chain(*map(_trigrams, lines)))
-        )
+        self._recurring = [sum(len(run) for run in lines if len(self._holders[run]) >= self._floor) for lines in lined]
+        self._frequent = Counter(gram for lines in lined for gram in dict.fromkeys(chain(*map(_trigrams, lines))))
         own = {run: self._own_tokens(run) for run in self._holders}
         self._own = [sum(own[run] for run in lines) for lines in lined]
 
@@ -130,11 +126,7 @@ def _grown(lines: list[list[str | None]], places: list[tuple[int, int]]) -> tupl
             # A few words also meet by chance. A long phrase does not, so it must fit all of its places.
             if token is None or count < len(places) * (AGREEMENT if length < LONG_PHRASE else 1):
                 break
-            places = [
-                (line, at - leftwards)
-                for (line, at), next in zip(places, beside, strict=True)
-                if next == token
-            ]
+            places = [(line, at - leftwards) for (line, at), next in zip(places, beside, strict=True) if next == token]
             length += 1
     return places, length
 

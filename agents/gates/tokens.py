@@ -1,8 +1,6 @@
 """How the text gates cut a text into tokens."""
 
-import re
 import unicodedata
-from collections.abc import Iterable
 from functools import cache
 
 import regex
@@ -26,17 +24,3 @@ def tokens_of(text: str) -> list[str]:
         # The same tokens as below, several times faster.
         return text.encode().translate(_ASCII).decode().split()
     return token_pattern().findall(fold(text))
-
-
-class Phrases:
-    """Runs of tokens to leave out, wherever they stand and however they are cased or punctuated."""
-
-    def __init__(self, phrases: Iterable[str]) -> None:
-        runs = {" ".join(tokens_of(phrase)) for phrase in phrases} - {""}
-        longest_first = sorted(runs, key=lambda run: (-len(run), run))
-        self._pattern = re.compile(f" (?:{'|'.join(map(re.escape, longest_first))})(?= )") if runs else None
-
-    def without(self, tokens: list[str]) -> list[str]:
-        if self._pattern is None:
-            return tokens
-        return self._pattern.sub("", f" {' '.join(tokens)} ").split()

@@ -36,9 +36,7 @@ VOCABULARIES = [
 ]
 # Simple fractions are where scores land exactly on a limit; their neighbours are where rounding shows.
 fractions = st.builds(lambda a, b: min(a, b) / b, st.integers(0, 20), st.integers(1, 20))
-shares = st.one_of(
-    fractions, st.builds(math.nextafter, fractions, st.sampled_from([0, 1])), st.floats(0, 1), st.none()
-)
+shares = st.one_of(fractions, st.builds(math.nextafter, fractions, st.sampled_from([0, 1])), st.floats(0, 1), st.none())
 limits = st.tuples(shares, shares).filter(lambda pair: pair != (None, None))
 
 
@@ -99,6 +97,23 @@ def test_short_texts(limits, seed, longest):
 @given(limits, st.integers(), st.sampled_from([70, 200, 1500]))
 def test_long_texts(limits, seed, longest):
     Twins(limits).admit(family(random.Random(seed), 10, longest))
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.floats(0.02, 0.5), st.integers())
+def test_the_shortcut_for_books_drops_no_match(ratio, seed):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index, "LONG_TEXT", 1)
+        Twins((None, ratio)).admit(family(random.Random(seed), 12, 200))
+
+
+@pytest.mark.parametrize("edits", [399, 400])
+def test_edits_that_spoil_the_most_bigrams(edits):
+    words = [f"w{number}" for number in range(1000)]
+    edited = [f"x{at}" if at % 2 and at < 2 * edits else word for at, word in enumerate(words)]
+    twins = Twins((None, 0.4))
+    twins.admit([" ".join(words), " ".join(edited)])
+    assert len(twins.suite) == (1 if edits < 400 else 2)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
