@@ -1,7 +1,8 @@
 """Intervals and agreement scores. Nothing here rounds, and nothing imports scipy."""
 
+import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 Z = 1.959963984540054
@@ -40,3 +41,37 @@ def cohen_kappa(table: Sequence[Sequence[float]]) -> float | None:
     if by_chance == total * total:
         return None
     return (agreed * total - by_chance) / (total * total - by_chance)
+
+
+def span(low: float, high: float) -> float | None:
+    """How many times the high end is the low end."""
+    return high / low if low > 0 else None
+
+
+def confidence_sequence(k: float, n: float) -> tuple[float, float]:
+    """A 95% interval that stays valid however often it is looked at: the uniform-prior mixture's."""
+    if n <= 0:
+        return 0.0, 1.0
+    floor = math.log(0.05) - math.lgamma(n + 2) + math.lgamma(k + 1) + math.lgamma(n - k + 1)
+
+    def edge(inside: float, outside: float) -> float:
+        for _ in range(50):
+            p = (inside + outside) / 2
+            if k * math.log(p) + (n - k) * math.log1p(-p) > floor:
+                inside = p
+            else:
+                outside = p
+        return inside
+
+    return (edge(k / n, 0.0) if k > 1e-9 else 0.0), (edge(k / n, 1.0) if k < n - 1e-9 else 1.0)
+
+
+def smallest_sample(enough: Callable[[int], bool], most: int = 10**7) -> int | None:
+    """The least size that is enough, where any larger one is too."""
+    size = bisect.bisect_left(range(1, most + 1), True, key=enough) + 1
+    return size if size <= most else None
+
+
+def sample_size(precision: float, target: float) -> int | None:
+    """How many labels bring Wilson's span down to `target` at this precision."""
+    return smallest_sample(lambda n: (span(*wilson(precision * n, n)) or math.inf) <= target)

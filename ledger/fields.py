@@ -1,0 +1,197 @@
+"""The fields that selectors read, each as one fixed type. What is missing or of another type is NULL."""
+
+import codecs
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import orjson
+import xxhash
+
+from assayline.schemas.formats import Data
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Kind = Literal[
+    "text", "number", "integer", "bool", "json", "texts", "numbers", "size", "present", "words", "lines"
+]  # fmt: skip
+Path = tuple[str | int, ...]
+
+HOST = r"^\s*(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//(?:[^/?#]*@)?(?:[wW]{3}\.)?(\[[^\]/]*\]|[^/?#:\s]*[^/?#:\s.])"
+"""Reads the same in Python and in DuckDB."""
+_HOST = re.compile(HOST, re.ASCII)
+_NUMBER = re.compile(r"\s*[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)?\s*", re.ASCII)
+_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
+_TRUTH = {"true": True, "false": False, "1": True, "0": False}
+_WORD_CHUNK = 64
+
+
+class Field(NamedTuple):
+    """One reading of the value at `path`. A number in the path is a position, counted as SQL does."""
+
+    path: Path
+    kind: Kind
+
+    @property
+    def name(self) -> str:
+        """The column that holds it in a query."""
+        return f"{self.kind}_{xxhash.xxh3_64_hexdigest(orjson.dumps(self.path))}"
+
+
+def as_text(value: Any) -> str | None:
+    # A CSV file cannot say whether 7 is a number, so each of the two is read as the other wherever it can be.
+    if type(value) is str:
+        return value
+    if type(value) is bool:
+        return "true" if value else "false"
+    return str(value) if type(value) in (int, float) else None
+
+
+def as_number(value: Any) -> float | None:
+    if type(value) is str and _NUMBER.fullmatch(value) and not _THOUSANDS.fullmatch(value):
+        value = float(value.replace(",", "."))
+    return float(value) if type(value) in (int, float) and math.isfinite(value) else None
+
+
+def _as_integer(value: Any) -> int | None:
+    number = as_number(value)
+    if number is None or not number.is_integer() or abs(number) >= 2**63:
+        return None
+    return int(value) if type(value) is int or str(value).lstrip("-").isdecimal() else int(number)
+
+
+def _as_json(value: Any) -> str | None:
+    return value if value is None or type(value) is str else orjson.dumps(value, default=str).decode()
+
+
+def _unpacked(value: Any) -> Any:
+    """Tables hold lists and objects as JSON text."""
+    if type(value) is str and value[:1] in ("[", "{") and value[-1] in "]}":
+        try:
+            return orjson.loads(value)
+        except orjson.JSONDecodeError:
+            pass
+    return value
+
+
+def _as_list(item: Callable[[Any], Any]) -> Callable[[Any], list[Any] | None]:
+    return lambda value: list(map(item, items)) if type(items := _unpacked(value)) is list else None
+
+
+def _size(value: Any) -> int | None:
+    if type(value) in (str, list):
+        return len(value)
+    return None if (text := as_text(value)) is None else len(text)
+
+
+_CONVERT: dict[Kind, Callable[[Any], Any]] = {
+    "text": as_text,
+    "number": as_number,
+    "integer": _as_integer,
+    "bool": lambda value: _TRUTH.get((as_text(value) or "").strip().lower()),
+    "json": _as_json,
+    "texts": _as_list(_as_json),
+    "numbers": _as_list(as_number),
+    "size": _size,
+    "present": lambda value: value is not None or None,
+    "words": as_text,
+    "lines": lambda value: None if (text := as_text(value)) is None else text.count("\n") + 1,
+}
+_AS_THEY_ARE: dict[Kind, set[type]] = {
+    "text": {str, type(None)},
+    "words": {str, type(None)},
+    "number": {float, type(None)},
+    "bool": {bool, type(None)},
+}
+
+
+def count_words(texts: Sequence[str]) -> list[int]:
+    """Words are runs of characters other than the space and the control characters below it."""
+    import numpy as np
+
+    counts: list[int] = []
+    # UTF-16 is nearly a copy of how Python holds text. Chunks stay in the processor's cache.
+    for start in range(0, len(texts), _WORD_CHUNK):
+        parts = [codecs.utf_16_le_encode(text, "replace")[0] for text in texts[start : start + _WORD_CHUNK]]
+        # Each text is led by spaces and fills whole blocks of 64 characters: one integer of the bit mask.
+        sizes = [len(part) // 128 + 1 for part in parts]
+        pieces = [piece for part in parts for piece in (_SPACES[len(part) % 128], part)]
+        gaps = np.frombuffer(b"".join([*pieces, b" \0"]), "<u2") <= 0x20
+        starts = np.bitwise_count(np.packbits(gaps[:-1] > gaps[1:]).view(np.uint64))
+        counts += np.add.reduceat(starts, np.cumsum([0, *sizes[:-1]]), dtype=np.int64).tolist()
+    return counts
+
+
+_SPACES = [b" \0" * (64 - used // 2) for used in range(128)]
+
+
+def host_of(data: Data) -> str | None:
+    """The record's `domain`, as selectors see it."""
+    if (own := as_text(data.get("domain"))) is not None:
+        return own
+    url = data.get("url")
+    found = _HOST.match(url) if type(url) is str else None
+    return found[1].lower() if found else None
+
+
+def _step(value: Any, step: str | int) -> Any:
+    value = _unpacked(value)
+    if type(step) is int:
+        inside = type(value) in (list, str) and 0 < abs(step) <= len(value)
+        return value[step - (step > 0)] if inside else None
+    if type(value) is not dict:
+        return None
+    if step in value:
+        return value[step]
+    return next((inner for key, inner in value.items() if key.lower() == str(step).lower()), None)
+
+
+class Reader:
+    """Reads fields from one batch. As in SQL, a name matches in any letter case."""
+
+    def __init__(self, rows: Sequence[Data]) -> None:
+        self._rows = rows
+        self._spellings: dict[str, list[str]] | None = None
+
+    def _top(self, name: str) -> list[Any]:
+        values = [row.get(name) for row in self._rows]
+        if None not in values:
+            return values
+        if self._spellings is None:
+            self._spellings = {}
+            for key in sorted(set().union(*self._rows)):
+                self._spellings.setdefault(key.lower(), []).append(key)
+        for key in self._spellings.get(name.lower(), ()):
+            if key != name:
+                values = [row.get(key) if v is None else v for row, v in zip(self._rows, values, strict=True)]
+        return values
+
+    def _at(self, path: Path) -> list[Any]:
+        values = self._top(str(path[0]))
+        for step in path[1:]:
+            values = [value if value is None else _step(value, step) for value in values]
+        if len(path) > 1 and None in values:
+            # A flattened table names the column `metadata.language`.
+            flat = self._top(".".join(map(str, path)))
+            values = [other if value is None else value for value, other in zip(values, flat, strict=True)]
+        return values
+
+    def values(self, field: Field) -> list[Any]:
+        values = self._at(field.path)
+        if not set(map(type, values)) <= _AS_THEY_ARE.get(field.kind, {type(None)}):
+            values = list(map(_CONVERT[field.kind], values))
+        if field.kind == "words":
+            counts = iter(count_words([text for text in values if text is not None]))
+            return [None if text is None else next(counts) for text in values]
+        return values
+
+    def table(self, fields: Sequence[Field]) -> "pyarrow.Table":
+        import pyarrow as pa
+
+        text, number = pa.large_string(), pa.float64()
+        types = {"text": text, "json": text, "number": number, "bool": pa.bool_(), "present": pa.bool_()}
+        types |= {"texts": pa.large_list(text), "numbers": pa.large_list(number)}
+        columns = {field.name: pa.array(self.values(field), types.get(field.kind, pa.int64())) for field in fields}
+        return pa.table(columns or {"nothing": pa.nulls(len(self._rows), pa.bool_())})

@@ -1,0 +1,106 @@
+"""The label book as the table holds it: draws, their items, and what people said of each."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import orjson
+
+from assayline.schemas.verdict import Json
+
+ROWS = ("draws", "drawn", "imported", "labels", "corrections")
+Label = Literal["defect", "clean"]
+Mode = Literal["blind", "shown"]
+"""Whether the sheet showed the model's proposal."""
+By = Literal["documents", "words", "judge"]
+SHOWN = "p"
+"""Ends an item's name on a sheet that shows the proposal."""
+
+
+class Answer(NamedTuple):
+    label: Label
+    annotator: str
+    rubric: str
+    mode: Mode
+    at: float
+
+
+@dataclass(slots=True)
+class Item:
+    name: str
+    draw: str
+    doc: str
+    crawl: str
+    id: str
+    pattern: str | None
+    extra: bool
+    """Drawn beyond its stratum's share, so it is no part of a uniform sample."""
+    answers: list[Answer] = field(default_factory=list)
+    """Earliest first."""
+    ruling: Answer | None = None
+    """The last correction that a person made by `labels correct`."""
+
+    def standing(self, rubric: str) -> Answer | None:
+        """The label that counts: a correction, or else the first blind one under the newest rubric."""
+        if self.ruling and (self.ruling.rubric == rubric or all(one.rubric != rubric for one in self.answers)):
+            return self.ruling
+        if len(self.answers) < 2:
+            return self.answers[0] if self.answers else None
+        newest = rubric if any(one.rubric == rubric for one in self.answers) else self.answers[-1].rubric
+        return min((one for one in self.answers if one.rubric == newest), key=lambda one: one.mode != "blind")
+
+
+@dataclass(slots=True)
+class Draw:
+    id: str
+    series: str
+    by: By
+    crawl: str | None
+    at: float
+    crawls: list[str] | None
+    """Hashes of the crawls that had hits when it was made; None if there were too many to list."""
+    hits: int
+    """How many hits it was made from."""
+    weights: dict[str, int]
+    """By words: how often each record has come up, in this draw and the earlier ones."""
+    proposals: dict[str, str]
+    """By the judge: `defect`, `clean` or `split` for each record that it read."""
+    imported: bool = False
+    items: list[Item] = field(default_factory=list)
+
+
+def answer_cell(item: str, mode: Mode, rubric: str, annotator: str) -> str:
+    return f"{item}|{mode}|{rubric}|{annotator.casefold()}"
+
+
+class LabelBook:
+    def __init__(self, rows: Mapping[str, Mapping[str, str]]) -> None:
+        draws = sorted(
+            (Draw(**orjson.loads(text)) for text in rows["draws"].values()), key=lambda draw: (draw.at, draw.id)
+        )
+        self.draws = {draw.id: draw for draw in draws}
+        self.of_series: defaultdict[str, list[Draw]] = defaultdict(list)
+        for draw in draws:
+            draw.imported = draw.id in rows["imported"]
+            self.of_series[draw.series].append(draw)
+        self.items = {name: Item(name, *orjson.loads(text)) for name, text in sorted(rows["drawn"].items())}
+        for item in self.items.values():
+            self.draws[item.draw].items.append(item)
+        answers = [(Answer(*orjson.loads(text)), cell) for cell, text in rows["labels"].items()]
+        for answer, cell in sorted(answers, key=lambda pair: (pair[0].at, pair[1])):
+            self.items[cell.partition("|")[0]].answers.append(answer)
+        corrections: list[Json] = [orjson.loads(text) for text in rows["corrections"].values()]
+        self.corrections = sorted(corrections, key=lambda one: (one["at"], one["id"]))
+        for one in self.corrections:
+            if one["ruling"]:
+                item = self.items[one["item"]]
+                item.ruling = Answer(one["after"], one["annotator"], one["rubric"], "blind", one["at"])
+                self.draws[item.draw].imported = True
+
+    def imported(self, series: str) -> list[Draw]:
+        """A sheet counts only once it has come back."""
+        return [draw for draw in self.of_series.get(series, ()) if draw.imported]
+
+    def proposals(self, series: str) -> dict[str, str]:
+        return {doc: said for draw in self.of_series.get(series, ()) for doc, said in draw.proposals.items()}

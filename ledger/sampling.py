@@ -1,0 +1,194 @@
+"""Keeps samples to label: the records with the smallest salted hashes, whatever order they arrive in."""
+
+import heapq
+import math
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from assayline.schemas.events import VERSION, decode, encode, encode_split
+from assayline.schemas.formats import Data
+
+CONTROL = "control"
+"""The series of all records, whatever they match."""
+SIZES = {"documents": 2500, "crawl": 100, "words": 400, CONTROL: 200}
+"""How many records each kind of pool holds. Stored logs rely on these: a larger pool's tail would be biased."""
+READABLE = ("text", "prompt", "response", "messages", "solution", "tests")
+MAX_ID = 200
+
+_FIRST_IN_LINE = 500
+_TEXT_ALLOWANCE = 2**21
+_TEXT_SHARE = 0.1
+_MAX_FIELD = 8000
+_MAX_POOLS = 200_000
+_BARE = 1 << 64
+Pool = tuple[str, str, str]
+"""A kind of pool, a series, and for the kind `crawl` the crawl."""
+
+
+class Hit(NamedTuple):
+    hash: int
+    series: Sequence[str]
+    crawl: str
+    pattern: str | None
+    words: int
+    data: Data
+    id: str
+
+
+class Sampled(NamedTuple):
+    """A pool's cell. `rank` orders the pool; `doc` is the key of the text."""
+
+    rank: str
+    doc: str
+    crawl: str
+    id: str
+    pattern: str | None
+    words: int
+
+
+def is_bare(data: Data) -> bool:
+    """Whether the record has only metadata. Such records are drawn only when no other is there."""
+    return all(data.get(field) is None for field in READABLE)
+
+
+def pool_row(kind: str, series: str, crawl: str = "") -> str:
+    return f"pool:{kind}:{series}:{crawl}"
+
+
+def arrival(hash: int, words: int) -> float:
+    """When a clock that ticks `words` times as fast as others first ticks. The earliest are in proportion."""
+    return -math.log1p(-((hash >> 11) + 0.5) / (2**53 + 2)) / words
+
+
+def _ranks(hit: Hit) -> tuple[int, int | None]:
+    bare = _BARE * is_bare(hit.data)
+    if hit.words <= 0:
+        return bare | hit.hash, None
+    return bare | hit.hash, bare | int.from_bytes(struct.pack(">d", arrival(hit.hash, hit.words)))
+
+
+def _pools(hit: Hit) -> Iterator[tuple[Pool, int]]:
+    rank, by_words = _ranks(hit)
+    for series in hit.series:
+        if series == CONTROL:
+            yield (CONTROL, CONTROL, ""), rank
+            continue
+        yield ("documents", series, ""), rank
+        yield ("crawl", series, hit.crawl), rank
+        if by_words is not None:
+            yield ("words", series, ""), by_words
+
+
+class Sampler:
+    """Passes on the records that could be in a pool, judging by those it has seen itself.
+
+    The table keeps the smallest of what all samplers pass on. So forgetting is safe, and only writes more.
+    With `thrifty`, the texts that few draws reach are kept only up to a tenth of the bytes that went by; a
+    draw finds the others in the outputs.
+    """
+
+    def __init__(self, thrifty: bool = True) -> None:
+        self._heaps: dict[Pool, list[int]] = {}
+        self._allowance = _TEXT_ALLOWANCE if thrifty else math.inf
+        self._entries: list[list[Any]] = []
+        self._texts: dict[str, bytes] = {}
+
+    def control_thresholds(self) -> tuple[int, int]:
+        """The hashes under which a record with text, and a bare one, can enter the control sample."""
+        heap = self._heaps.get((CONTROL, CONTROL, ""), [])
+        rank = -heap[0] if len(heap) >= SIZES[CONTROL] else 2 * _BARE
+        return rank, rank - _BARE
+
+    def _enters(self, pool: Pool, rank: int, size: int) -> bool:
+        heap = self._heaps.get(pool)
+        if heap is None:
+            heap = self._heaps[pool] = []
+        if len(heap) < size:
+            heapq.heappush(heap, -rank)
+        elif rank < -heap[0]:
+            heapq.heapreplace(heap, -rank)
+        else:
+            return False
+        return True
+
+    def offer(self, hits: Iterable[Hit], bytes_seen: int = 0) -> None:
+        self._allowance += bytes_seen * _TEXT_SHARE
+        if len(self._heaps) > _MAX_POOLS:
+            self._heaps = {pool: heap for pool, heap in self._heaps.items() if pool[0] != "crawl"}
+        for hit in sorted(hits, key=lambda hit: hit.hash):
+            entered, needed = [], False
+            for pool, rank in _pools(hit):
+                kind = pool[0]
+                if self._enters(pool, rank, SIZES[kind]):
+                    entered.append((pool, rank))
+                    if kind == "documents":
+                        needed |= self._enters(("first", pool[1], ""), rank, _FIRST_IN_LINE)
+                    needed |= kind in ("words", CONTROL)
+            if entered:
+                self._emit(hit, entered, True, needed or self._allowance > 0)
+
+    def revise(self, hit: Hit, is_hit: bool) -> None:
+        """A record that became a hit of these series, or stopped being one. It may have been seen before."""
+        pools = [
+            (pool, rank)
+            for pool, rank in _pools(hit)
+            if len(heap := self._heaps.get(pool, [])) < SIZES[pool[0]] or rank <= -heap[0]
+        ]
+        if pools:
+            self._emit(hit, pools, is_hit, is_hit)
+
+    def _emit(self, hit: Hit, pools: list[tuple[Pool, int]], is_hit: bool, with_text: bool) -> None:
+        doc = f"{hit.hash:016x}"
+        places = [(kind, series, f"{rank:017x}") for (kind, series, _), rank in pools]
+        self._entries.append([doc, hit.crawl, hit.id[:MAX_ID], hit.pattern, hit.words, is_hit, places])
+        if with_text:
+            text = self._texts[doc] = stored_text(hit.data)
+            self._allowance = max(self._allowance - len(text), -_TEXT_ALLOWANCE)
+
+    def take(self) -> tuple[list[bytes], dict[str, bytes]]:
+        """The events and texts since the last call."""
+        entries, texts, self._entries, self._texts = self._entries, self._texts, [], {}
+        events = encode_split(entries, lambda part: encode("samples", records=part)) if entries else ()
+        return list(events), texts
+
+
+def _clipped(value: Any) -> Any:
+    if type(value) is not str:
+        text = orjson.dumps(value, default=str).decode()
+        return value if len(text) <= 2 * _MAX_FIELD else _clipped(_shown(value))
+    if len(value) <= _MAX_FIELD:
+        return value
+    return f"{value[: _MAX_FIELD * 3 // 4]}\n[...]\n{value[-_MAX_FIELD // 4 :]}"
+
+
+def stored_text(data: Data) -> bytes:
+    """What a person, or the judge, needs of a record to label it."""
+    fields = {field: _clipped(data[field]) for field in READABLE if data.get(field) is not None}
+    if type(fields.get("messages")) is str:
+        fields["text"] = fields.pop("messages")
+    fields = fields or {"text": _clipped(orjson.dumps(data, default=str).decode())}
+    return orjson.dumps({"version": VERSION, "fields": fields}, default=str)
+
+
+def read_text(stored: bytes) -> Data:
+    fields: Data = decode(stored)["fields"]
+    return fields
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n\n".join(map(_shown, value))
+    if isinstance(value, dict):
+        role, content = value.get("role", value.get("from")), value.get("content", value.get("value"))
+        if role and isinstance(content, str) and not value.get("tool_calls"):
+            return f"{role}: {content}"
+    return value if isinstance(value, str) else orjson.dumps(value, default=str).decode()
+
+
+def sheet_text(fields: Data) -> str:
+    """The cell that an annotator reads, within what a spreadsheet's cell can hold."""
+    parts = [f"[{name}]\n{_shown(value)}" if len(fields) > 1 else _shown(value) for name, value in fields.items()]
+    return "\n\n".join(parts).replace("\0", "\ufffd")[:30_000]
