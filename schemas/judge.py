@@ -1,6 +1,7 @@
 """Settings of the judge, and what it decides."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import parse_qsl, urlsplit
 
@@ -13,6 +14,8 @@ BUCKETS: tuple[Bucket, ...] = get_args(Bucket)
 RuleName = Literal["opening", "anywhere", "cues", "mostly"]
 
 _SECRET = re.compile(r"auth|cookie|secret|password|(key|token|sig|signature)$", re.IGNORECASE)
+_DECORATION = re.compile(r"(?![-./,]\d|\?)[\W_]")
+_UNSEEN = dict.fromkeys([ord("`"), 0x34F, *range(0xFE00, 0xFE10)])
 _NO_SECRETS = "the configuration is copied into output folders, so it may hold no secret"
 
 
@@ -33,8 +36,13 @@ def _address(url: str) -> str:
 
 
 def plain_label(text: str) -> str:
-    """A label without letter case, spaces, punctuation and invisible characters."""
-    return "".join(filter(str.isalnum, text.casefold()))
+    """A label without letter case, spaces, emphasis, hyphens and invisible characters.
+
+    What could change its meaning stays: a question mark, a symbol, a number's sign or point.
+    """
+    text = unicodedata.normalize("NFKC", text).casefold()
+    kept = _DECORATION.sub(lambda found: found[0] if unicodedata.category(found[0])[0] in "MS" else "", text)
+    return kept.translate(_UNSEEN)
 
 
 Variable = Annotated[str, AfterValidator(_variable)]
@@ -201,9 +209,7 @@ class JudgeConfig(_Voter, Conditional):
         elsewhere = {name: value for name, value in shared.items() if name not in bound}
         here = given.get("base_url")
         panel = [
-            (shared if own.get("base_url", here) == here else elsewhere) | own
-            if isinstance(own, dict)
-            else own
+            (shared if own.get("base_url", here) == here else elsewhere) | own if isinstance(own, dict) else own
             for own in given["panel"]
         ]
         return given | {"panel": panel}
@@ -245,6 +251,8 @@ class Vote(_Stored):
     """Whether the label counts against the record."""
     reason: str | None = None
     """The start of the reason, where the judge gave one."""
+    screens: bool = False
+    """Whether it was cast first, to screen the record."""
 
 
 class Round(_Stored):
@@ -279,3 +287,5 @@ class JudgeVerdict(_Stored):
     """The rule that `revote` routed by, where it was not unanimity."""
     settled: Literal["defect", "clean"] | None = None
     """A person's label, which stands above the votes."""
+    settled_by: str | None = None
+    """Who gave that label."""

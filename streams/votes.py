@@ -29,7 +29,7 @@ class FileVotes:
 
     def __init__(self, folder: Path) -> None:
         self.spent = 0.0
-        self._path = folder / "votes.jsonl"
+        self._path = folder / "votes.log"
         self._entries: dict[str, list[bytes]] = {}
         self._stale = 0
 

@@ -184,6 +184,4 @@ def _was_cut(request: Json, input_tokens: int) -> bool:
 def _harmless(body: Json) -> Json:
     """The same request, with nothing of the record in it."""
     roles = ["system", "user"] if body["messages"][0].get("role") == "system" else ["user"]
-    return body | {
-        "messages": [{"role": role, "content": 'Reply with the JSON {"ok": 1}.'} for role in roles]
-    }
+    return body | {"messages": [{"role": role, "content": 'Reply with the JSON {"ok": 1}.'} for role in roles]}

@@ -29,6 +29,11 @@ def votes_on(basis: str, rounds: Sequence[Json]) -> list[Json]:
     return [vote for each in rounds if each["basis"] == basis for vote in each["votes"]]
 
 
+def bucket_of(verdict: Json) -> Bucket | None:
+    """A whole verdict's bucket; None where no judge ran, or its replies were unreadable."""
+    return verdict["judge"]["bucket"] if verdict["judge"] else None
+
+
 def counted(verdict: Json) -> list[Json]:
     """The votes behind a `verdict["judge"]`."""
     return votes_on(verdict["rounds"][-1]["basis"], verdict["rounds"])
@@ -54,7 +59,7 @@ def route_of(verdict: Json) -> tuple[Route, list[Json]]:
     if settled := verdict.get("settled"):
         if settled == "clean":
             return "accepted", []
-        return "quarantine", [reason("judge.noncompliant", "the votes split, and a person found a defect")]
+        return "quarantine", [reason("judge.noncompliant", f"{verdict['settled_by']} labelled it a defect")]
     rule = Rule(**verdict.get("rule") or {})
     votes = [vote for vote in counted(verdict) if not rule.judges or vote["judge"] in rule.judges]
     against = [vote for vote in votes if vote["flag"]]

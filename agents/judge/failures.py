@@ -62,9 +62,7 @@ _TOO_LONG = _any_of(
     r"string_above_max_length|request too large|too many (input )?tokens|maximum number of tokens",
 )
 _FILTERED = _any_of(r"content.(filter|policy|management)|moderation|invalid_prompt|usage polic")
-_NO_CREDIT = _any_of(
-    r"insufficient.(quota|balance|credit|funds)|billing.(hard.limit|not.active)|credit balance"
-)
+_NO_CREDIT = _any_of(r"insufficient.(quota|balance|credit|funds)|billing.(hard.limit|not.active)|credit balance")
 _BAD_KEY = _any_of(r"(invalid|incorrect).api.key|api.key.{0,12}(not valid|invalid|expired)")
 _NO_MODEL = _any_of(r"model_not_found|(invalid|unknown).model|model.{0,100}(does not exist|not found)")
 _UNSUPPORTED = _any_of(r"unsupported|not support|only the default|deprecated")

@@ -6,7 +6,7 @@ import itertools
 import time
 
 _FIRST_LIMIT = 32
-_LONGEST_PAUSE = 5.0
+LONGEST_PAUSE = 5.0
 
 
 class Slots:
@@ -69,7 +69,7 @@ class Slots:
         if overload:
             self.limit = min(self.limit, self.in_flight)
         if self.limit < 2:
-            self._pause = min(_LONGEST_PAUSE, self._pause * 2 or 0.05)
+            self._pause = min(LONGEST_PAUSE, self._pause * 2 or 0.05)
             if self._resume:
                 self._resume.cancel()
             self._resume = asyncio.get_running_loop().call_later(max(self._pause, retry_after), self._go_on)

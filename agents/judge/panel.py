@@ -25,6 +25,8 @@ __all__ = ["Judge", "Judgement", "VoteStore"]
 _KEPT_REPLY = 1000
 _IDENTITY = {"name", "model", "rules", "use", "options", "temperature", "extra_body"}
 """What makes a judge another judge. A new seed or more passes do not: their votes add to the old ones."""
+_STANDING = ("rule", "settled", "settled_by")
+"""What `revote` and people have ruled, which outlives a replay."""
 
 Seat = tuple[Voter, int]
 """A judge, and the number of one of its passes."""
@@ -51,17 +53,14 @@ class Judge:
         members = config.members()
         self._rules = [rule for member in members for rule in member.rules]
         self._voters: list[Voter] = [
-            (ModelVoter if member.model else FunctionVoter)(
-                member, self._question, config.max_unreadable, waits
-            )
+            (ModelVoter if member.model else FunctionVoter)(member, self._question, config.max_unreadable, waits)
             for member in members
             if not member.rules
         ]
         self._seats = [(voter, n + 1) for voter in self._voters for n in range(voter.member.passes)]
         self._asks_a_model = any(member.model for member in members)
         judges = sorted(
-            orjson.dumps(member.model_dump(include=_IDENTITY), option=orjson.OPT_SORT_KEYS)
-            for member in members
+            orjson.dumps(member.model_dump(include=_IDENTITY), option=orjson.OPT_SORT_KEYS) for member in members
         )
         asked = orjson.dumps([self._question.system, self._question.template, config.rubric.noncompliant])
         self._identity = xxhash.xxh3_64_intdigest(b"".join([*judges, asked]))
@@ -92,9 +91,7 @@ class Judge:
         if cache_keys:
             await self._store.forget(cache_keys)
 
-    async def decide(
-        self, uid: str, record: Record, earlier: Json | None = None, rejudge: bool = False
-    ) -> Judgement:
+    async def decide(self, uid: str, record: Record, earlier: Json | None = None, rejudge: bool = False) -> Judgement:
         """Waits for as long as a judge is down. Raises `BadRecord` or `UserError`.
 
         `earlier` is the last revision's `verdict["judge"]`. Its votes count for as long as the judges and the
@@ -120,6 +117,7 @@ class Judge:
         if self._config.screening and len(self._seats) > 1 and seats and not rejudge:
             if seats[0] == self._seats[0]:
                 await self._cast(case, [seats.pop(0)], votes, problems)
+                votes = [vote | {"screens": True} for vote in votes]
             screening = self._screen(record, [*standing, *votes])
             if screening == "passed" or problems:
                 seats = []
@@ -134,7 +132,7 @@ class Judge:
         if screening:
             verdict["screening"] = screening
         if standing and basis == earlier["rounds"][-1]["basis"]:
-            verdict |= {name: earlier[name] for name in ("rule", "settled") if earlier.get(name)}
+            verdict |= {name: earlier[name] for name in _STANDING if earlier.get(name)}
         keys = [key] if self._seats else []
         if problems:
             return Judgement("quarantine", problems[:1], verdict | {"bucket": None}, keys)
@@ -146,11 +144,12 @@ class Judge:
         return {"judge": rule, "number": 1, "label": labels[0], "flag": flag}
 
     def _screen(self, record: Record, votes: list[Json]) -> str:
-        if any(vote["flag"] for vote in votes):
-            return "flagged"
-        # By the record's bytes, so that a restart draws the same records.
+        # Drawn whatever the first vote, so that audited records are a fair sample; and by the record's bytes,
+        # so that a restart draws the same ones.
         share = self._config.screening.audit_share if self._config.screening else 1
-        return "audited" if xxhash.xxh3_64_intdigest(record.raw, 1) < share * 2**64 else "passed"
+        if xxhash.xxh3_64_intdigest(record.raw, 1) < share * 2**64:
+            return "audited"
+        return "flagged" if any(vote["flag"] for vote in votes) else "passed"
 
     async def _cast(self, case: Case, seats: list[Seat], votes: list[Json], problems: list[Json]) -> None:
         # Every pass runs to its end, also after a fatal error, so that a reply on its way is kept.
@@ -159,9 +158,7 @@ class Judge:
         for (voter, number), outcome in zip(seats, outcomes, strict=True):
             if isinstance(outcome, Unreadable):
                 details = {"cause": outcome.cause, "reply": outcome.reply[:_KEPT_REPLY]}
-                problems.append(
-                    reason("judge.unreadable", f"{voter.name}, pass {number}: {outcome}", **details)
-                )
+                problems.append(reason("judge.unreadable", f"{voter.name}, pass {number}: {outcome}", **details))
             elif isinstance(outcome, BaseException):
                 raise outcome
             else:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,8 +13,7 @@ _CLOSES = rf"</(?:{_TAGS})>|\[/THINK\]|<\|channel\|>final<\|message\|>"
 _LANDMARK = re.compile(rf"""(?P<opens>{_OPENS})|(?P<closes>{_CLOSES})|\{{(?=\s*["'])""", re.IGNORECASE)
 _MOST_OBJECTS = 200
 _LEAD_IN = re.compile(r"""[\W_]*(?:final\s+)?(?:label|verdict|answer)[\s*_"']*[:=]""", re.IGNORECASE)
-_FENCE = re.compile(r"^\s*```\w*\s*$", re.MULTILINE)
-_DOUBT = re.compile(r"[?¬~!≠]\s*\w|\?|-\d")
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 # Pairs, so that a key that is given twice shows both of its values.
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=tuple)
 
@@ -33,14 +31,12 @@ class Unreadable(Exception):
 
 class Reader:
     def __init__(self, labels: Iterable[str]) -> None:
-        self._labels = {_key(label): label for label in labels}
+        self._labels = {plain_label(label): label for label in labels}
         self._usual = {json.dumps({"label": label}): label for label in self._labels.values()}
 
     def label(self, value: object) -> str | None:
         """The label that `value` spells, whatever its case, hyphens and invisible characters."""
-        if not isinstance(value, str | int) or _DOUBT.search(str(value)):
-            return None
-        return self._labels.get(_key(str(value)))
+        return self._labels.get(plain_label(str(value))) if isinstance(value, str | int) else None
 
     def read(self, content: str | None, finish_reason: str | None) -> tuple[str, str | None]:
         """The label, and the reason if there is one."""
@@ -67,12 +63,8 @@ class Reader:
         return {*map(self.label, stated), *filter(None, map(self.label, lines))}
 
 
-def _key(text: str) -> str:
-    return plain_label(unicodedata.normalize("NFKC", text))
-
-
 def _values(objects: list[Pairs], name: str) -> Iterator[Any]:
-    return (value for pairs in objects for key, value in pairs if _key(key) == name)
+    return (value for pairs in objects for key, value in pairs if plain_label(key) == name)
 
 
 def _answer_in(content: str) -> tuple[str, list[Pairs]]:

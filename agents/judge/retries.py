@@ -4,8 +4,8 @@ No count of failures can tell the two apart, so a request that has failed three 
 is tried only right after controls have succeeded. A control is the next ordinary call to start or, when there
 is none (the last record of a file), a request known to be good. In an outage no control succeeds, so nothing
 is ever held against a suspect. On an endpoint that fails at random, successes fall to suspect and controls
-alike; the request is given up when the chance of all of them falling to the controls is below one in a hundred
-million (Fisher's exact test). That takes about fifteen tries on a sound endpoint, and more on a flaky one.
+alike; the request is given up when the chance of all of them falling to the controls is below 1e-8
+(Fisher's exact test). That takes about fifteen tries on a sound endpoint, and more on a flaky one.
 """
 
 import asyncio
@@ -72,14 +72,12 @@ class Retries:
                     doubts += _SUSPECT_AFTER if failure.kind is Kind.REJECTED else 1
                     trial.failures += suspect
                 # A time-out is slow to repeat, so more controls make up for fewer tries. The number varies,
-                # or an endpoint that fails every other call could fall into step with us.
-                controls = random.randint(1, 2) + (8 if failure.kind is Kind.SILENT else 0)
+                # down to none, or an endpoint that fails every other call would always fail the suspect.
+                controls = random.randint(0, 3) + (8 if failure.kind is Kind.SILENT else 0)
                 if failure.kind is not Kind.BUSY and trial.is_decided():
                     message = f"failed {tries} times while other requests succeeded ({failure})"
                     raise Refused(message, "keeps_failing") from None
-                delay = (
-                    0 if suspect and failure.kind is not Kind.BUSY else FIRST_DELAY * 2 ** min(tries - 1, 4)
-                )
+                delay = 0 if suspect and failure.kind is not Kind.BUSY else FIRST_DELAY * 2 ** min(tries - 1, 4)
                 delay = max(delay * random.uniform(0.5, 1), failure.retry_after)
             await asyncio.sleep(delay)
 

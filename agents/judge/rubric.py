@@ -75,9 +75,7 @@ def conversation(record: Record) -> list[Message]:
     if not response and (solution := record.text("solution")) is not None:
         response = solution
     if not turns or response is None:
-        raise BadRecord(
-            "the judge needs messages with an assistant turn, or prompt with response or solution"
-        )
+        raise BadRecord("the judge needs messages with an assistant turn, or prompt with response or solution")
     return [*turns, Message("assistant", response)]
 
 
@@ -104,8 +102,7 @@ def _tagged(pieces: list[tuple[str, str]]) -> str:
         number = number * 10 + xxhash.xxh3_64_intdigest(whole.encode(), number % 2**64) % 10
     tags = [f"{re.sub(r'[^A-Za-z0-9_.]', '', name)[:40]}-{number}" for name, _ in pieces]
     return "\n".join(
-        f"<{tag}>\n{_CONTROL_TOKEN.sub(_spaced, text)}\n</{tag}>"
-        for tag, (_, text) in zip(tags, pieces, strict=True)
+        f"<{tag}>\n{_CONTROL_TOKEN.sub(_spaced, text)}\n</{tag}>" for tag, (_, text) in zip(tags, pieces, strict=True)
     )
 
 
