@@ -132,7 +132,7 @@ class Run:
             raise UserError(f"{self._out} holds a run over {missing[0]}. Name that too, or choose another --out")
         writes = Writes(state={"deciding": deciding, **remembered(self._config, self._config_file)})
         if not begun:
-            writes.add_events([config_event(deciding["config"])])
+            writes.add_events([config_event(self._config.deciding_hash())])
         await writer.commit(writes.add_events([findings_event(selectors)]))
 
     def _batches(self, folder: Folder, hold: Hold) -> Iterator[Batch]:

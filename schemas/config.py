@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import orjson
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from assayline.schemas.base import Conditional, Location, Settings
 from assayline.schemas.finding import FindingSource
@@ -29,6 +29,13 @@ class CustomGateConfig(Conditional):
     """Keyword arguments for the class."""
 
 
+def _not_left_empty(settings: Any, info: ValidationInfo) -> Any:
+    """In a file, `novelty:` with nothing under it would look like a gate and be none."""
+    if settings is None and info.context:
+        raise ValueError("is named but has no settings; give it some, or remove the line")
+    return settings
+
+
 class GatesConfig(Settings):
     validity: ValidityConfig | None = None
     novelty: NoveltyConfig | None = None
@@ -37,6 +44,10 @@ class GatesConfig(Settings):
     coverage: CoverageConfig | None = None
     custom: tuple[CustomGateConfig, ...] = ()
     """Your own gates."""
+
+    _named = field_validator("validity", "novelty", "contamination", "difficulty", "coverage", mode="before")(
+        _not_left_empty
+    )
 
     @field_validator("custom")
     @classmethod
@@ -72,6 +83,18 @@ class Config(Settings):
     webhook_env: str | None = None
     """The environment variable that holds a URL to which each incident is posted."""
     kafka: KafkaConfig = Field(default_factory=KafkaConfig)
+
+    _named = field_validator("judge", mode="before")(_not_left_empty)
+
+    @field_validator("suite", "findings", mode="before")
+    @classmethod
+    def _one_or_none_is_a_list(cls, given: Any) -> Any:
+        return () if given is None else (given,) if isinstance(given, str) else given
+
+    @field_validator("fields", "gates", "columns", "ledger", "kafka", mode="before")
+    @classmethod
+    def _nothing_is_empty(cls, given: Any) -> Any:
+        return {} if given is None else given
 
     def deciding_hash(self) -> str:
         """Names the settings that decide verdicts. Two workers of one pipeline must agree on it."""

@@ -1,6 +1,7 @@
 """Reads a YAML file into a model, with errors that name the line and the nearest valid key."""
 
 import difflib
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -51,6 +52,10 @@ def _explain(problem: ErrorDetails, root: yaml.Node | None, model: type[BaseMode
     if problem["type"] == "extra_forbidden":
         nearest = difflib.get_close_matches(last.lower(), _keys_at(model, keys[:-1]), n=1, cutoff=0)
         return f"line {line}: unknown key {last!r}" + "".join(f"; did you mean {key!r}?" for key in nearest)
+    if last == "[key]" and problem["type"] == "literal_error":
+        valid = re.findall(r"'(\w+)'", problem["msg"])
+        nearest = difflib.get_close_matches(str(problem["input"]).lower(), valid, n=1, cutoff=0)
+        return f"line {line}: unknown key {problem['input']!r}; did you mean {nearest[0]!r}?"
     if problem["type"] == "missing":
         return f"line {line}: {'.'.join([*keys, last])} is required"
     message = problem["msg"].removeprefix("Value error, ")

@@ -1,0 +1,40 @@
+# Needs only Python 3.11 or later. Everything is installed inside this folder or the user's cache.
+PYTHON ?= python3
+UV := .tools/bin/uv
+RUN := $(UV) run --quiet --all-extras
+# uv brings its own certificates; a company's mirror or proxy needs the system's.
+export UV_SYSTEM_CERTS ?= 1
+export UV_PYTHON ?= $(shell $(PYTHON) -c "import sys; print(sys.executable)")
+
+.PHONY: demo install test lint docs faults bench
+
+demo: install
+	$(RUN) assayline demo $(ARGS)
+
+install: $(UV)
+	@$(UV) sync --all-extras || { echo "Could not install Assayline's libraries. Check the network, or name a mirror in UV_DEFAULT_INDEX."; exit 2; }
+
+test: install
+	$(RUN) pytest $(ARGS)
+
+lint: install
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+docs: install
+	$(RUN) python docs/generate.py
+
+faults: install
+	$(RUN) python -m tests.faults.suite $(ARGS)
+
+bench: install
+	UV_PROJECT_ENVIRONMENT=.tools/quixstreams $(UV) sync --quiet --only-group quixstreams
+	$(RUN) --group peers python -m benchmarks $(ARGS)
+
+$(UV):
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'Assayline needs Python 3.11 or later: make PYTHON=python3.11')"
+	@$(PYTHON) -m pip install --quiet --target .tools uv==0.13.8 2>/dev/null \
+	  || { $(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv==0.13.8; } \
+	  || { echo "Could not install uv with pip. Check the network, and that Python has pip or venv (Debian: apt install python3-venv)."; exit 2; }
