@@ -14,7 +14,7 @@ from assayline.agents.gates import kernels
 
 Returned = TypeVar("Returned")
 
-SECONDS_PER_STEP = 4e-5
+SECONDS_PER_STEP = 2e-5
 """About what the interpreter spends on a token."""
 
 

@@ -51,8 +51,8 @@ class Index:
         scratch = self._scratch(batch, longest if check else 0)
         found = np.full((len(texts.lengths), 3), -1.0)
         limits, done = self._limits, 0
-        # Unless the index is tiny, the texts that it holds may cost more than those that are looked up.
-        steps = len(texts.tokens) + (self._written() if check else 0)
+        # A look-up also walks the texts that are held, and an edit distance grows with the square.
+        steps = len(texts.tokens) + (self._written() + longest**2 // 256 if check else 0)
         while True:
             done, room = self._engine.run(
                 kernels.search, steps,

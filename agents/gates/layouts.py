@@ -27,6 +27,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
+def _is_code(value: Any) -> bool:
+    return _is_text(value[0] if isinstance(value, list) else value)
+
+
 def _is_name(value: Any) -> bool:
     return type(value) in (str, int, float)
 
@@ -36,7 +40,9 @@ def _is_chat(value: Any) -> bool:
 
 
 def _is_attempts(value: Any) -> bool:
-    return isinstance(value, list) and isinstance(value[0], dict) and "passed" in value[0]
+    return isinstance(value, list) and (
+        isinstance(value[0], bool) or (isinstance(value[0], dict) and "passed" in value[0])
+    )
 
 
 _ALIASES: dict[FieldName, tuple[Callable[[Any], bool], str]] = {
@@ -50,7 +56,7 @@ _ALIASES: dict[FieldName, tuple[Callable[[Any], bool], str]] = {
     "text": (_is_text, "text content raw_content document body"),
     "url": (_is_text, "url uri link"),
     "solution": (_is_text, "solution reference_solution canonical_solution code"),
-    "tests": (_is_text, "tests test test_code unit_tests"),
+    "tests": (_is_code, "tests test test_list test_code unit_tests"),
     "entry_point": (_is_text, "entry_point function_name"),
     "attempts": (_is_attempts, "attempts trials rollouts"),
 }
@@ -75,19 +81,47 @@ def detect(rows: Sequence[Data]) -> Layout:
         for path, value in _leaves(row):
             values.setdefault(path, []).append(value)
     common = {path: held for path, held in values.items() if len(held) >= MIN_SHARE * len(rows)}
-    fields: dict[FieldName, str] = {}
-    for field, (fits, aliases) in _ALIASES.items():
-        names = aliases.split()
-        # A nested `id` names a part of the record, and a nested `text` beside a prompt is not a document.
-        nested = field != "id" and (field != "text" or {*fields, *common}.isdisjoint(("prompt", "messages")))
-        ranked = [
-            (path != field, path.count("."), names.index(name), path)
-            for path, held in common.items()
-            if (name := _plain(path)) in names and (nested or "." not in path) and 2 * sum(map(fits, held)) > len(held)
-        ]
-        if ranked and (path := min(ranked)[-1]) != field:
-            fields[field] = path
-    return Layout(format, fields)
+    found = {field: best for field in _ALIASES if (best := _path_of(field, common))}
+    if "prompt" not in found and any(map(_is_chat, common.get("prompt", ()))):
+        found["prompt"] = _user_turn(list(filter(_is_chat, common["prompt"])))
+    elif "messages" in found and found.get("prompt") != "prompt":
+        # The first user message is a better prompt than a guess.
+        found.pop("prompt", None)
+    # Beside a text of the record's own, a nested one is a note about it.
+    if any("." not in found.get(field, ".") for field in ("prompt", "messages", "text")):
+        found = {
+            field: path
+            for field, path in found.items()
+            if field not in ("prompt", "text") or "." not in path or path.startswith("prompt.")
+        }
+    return Layout(format, {field: path for field, path in found.items() if path != field})
+
+
+def _path_of(field: FieldName, common: dict[str, list[Any]]) -> str | None:
+    fits, aliases = _ALIASES[field]
+    names = aliases.split()
+    ranked = [
+        (path != field, path.count("."), names.index(name), path)
+        for path, held in common.items()
+        if (name := _plain(path)) in names
+        and 2 * sum(map(fits, held)) > len(held)
+        # A nested `id` names a part of the record.
+        and not (field == "id" and "." in path)
+        and not (field in ("prompt", "text") and name != field and _is_category(held))
+    ]
+    return min(ranked)[-1] if ranked else None
+
+
+def _is_category(values: list[Any]) -> bool:
+    """Such as a `task` of "summarisation": compared as prompts, nearly all would be duplicates."""
+    distinct = set(map(str, values))
+    return 2 * len(distinct) <= len(values) and all(len(value.split()) < 4 for value in distinct)
+
+
+def _user_turn(chats: list[Any]) -> str:
+    """The path of the first user message, where `prompt` is a conversation."""
+    turns = Counter(int(chat[0].get("role") == "system") for chat in chats)
+    return f"prompt.{turns.most_common(1)[0][0]}.{'content' if 'role' in chats[0][0] else 'value'}"
 
 
 def _format_of(rows: Sequence[Data]) -> Format:
