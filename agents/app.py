@@ -9,6 +9,7 @@ judge, and a lane that is taken away takes its work with it.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -31,6 +32,7 @@ class _NoKafka(BootStrategy):
 
 class _App(faust.App):
     BootStrategy = _NoKafka
+    logger = logging.getLogger("faust.app")
 
 
 @asynccontextmanager

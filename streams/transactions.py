@@ -103,7 +103,8 @@ class Transactions:
 
     def _batches(self, messages: Sequence[Message], limit: int) -> Iterator[Any]:
         codec, batch = _CODECS[self._brokers.config.compression], None
-        for key, value, headers in messages:
+        for key, value, pairs in messages:
+            headers = list(pairs)
             if batch is None or batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
                 if batch is not None:
                     yield batch
