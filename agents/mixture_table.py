@@ -38,9 +38,7 @@ def add_experiment(path: Path, experiment: Experiment, unit: str) -> None:
         elif earlier[place := names.index(experiment.name)].score in (None, experiment.score):
             table[place].update(added)
         else:
-            raise UserError(
-                f"{path} already has a score for {experiment.name!r}; give this one another --name"
-            )
+            raise UserError(f"{path} already has a score for {experiment.name!r}; give this one another --name")
         header = list(dict.fromkeys(column for entry in table for column in entry))
         replace_sheet(path, header, ([entry.get(column, "") for column in header] for entry in table))
 
@@ -61,9 +59,7 @@ def _experiments(path: Path, rows: list[Row]) -> list[Experiment]:
         target, auxiliary, scale = (amount(cells[column], f"{where}, {column}") for column in _REQUIRED[:3])
         score = scores.get((row, "score"))
         name = cells.get("name", "")
-        experiments.append(
-            Experiment(name, target, auxiliary, scale, None if score is None else float(score))
-        )
+        experiments.append(Experiment(name, target, auxiliary, scale, None if score is None else float(score)))
         _check(experiments[-1], where)
     return experiments
 

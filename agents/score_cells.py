@@ -12,9 +12,7 @@ from assayline.streams.sheets import read_sheet, write_sheet
 
 Row = tuple[int, dict[str, str]]
 
-_NUMBER = (
-    r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group}' ]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d\d?)?"
-)
+_NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group}' ]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d\d?)?"
 _WITH_MARK = {
     ".": re.compile(_NUMBER.format(mark=".", group=","), re.IGNORECASE),
     ",": re.compile(_NUMBER.format(mark=",", group="."), re.IGNORECASE),
@@ -49,12 +47,10 @@ def amount(cell: str, where: str) -> int:
     """A whole number of tokens, such as `1,500,000`, `1.5e6` or `1.5M`."""
     text = cell.strip()
     times = _SUFFIXES.get(text[-1:].lower(), 1)
-    readings = (number(text[:-1] if times > 1 else text, mark) for mark in _WITH_MARK)
-    for value in readings:
-        # A point is a decimal mark wherever that gives a whole number, but 250.000 is not 250.
+    # A point is a decimal mark wherever that gives a whole number, but 250.000 is not 250.
+    for mark in "," if re.fullmatch(r"[1-9]\d{0,2}\.000", text) else ".,":
+        value = number(text[:-1] if times > 1 else text, mark)
         if value is not None and value >= 0 and value * times == int(value * times):
-            if times == 1 and re.fullmatch(r"[1-9]\d{0,2}\.000", text):
-                continue
             return int(value * times)
     raise UserError(f"{where}: {cell!r} is not a number of tokens; write it like 1500000, 1.5e6 or 1.5M")
 
@@ -84,10 +80,7 @@ def read_scores(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> dict
     if any(cell.endswith("%") for cell in cells.values()):
         bare = [place for place in cells if not cells[place].endswith("%") and abs(scores[place]) > 1]
         for place in bare:
-            if (
-                any(cells.get((place[0], column), "").endswith("%") for column in columns)
-                or len(columns) == 1
-            ):
+            if any(cells.get((place[0], column), "").endswith("%") for column in columns) or len(columns) == 1:
                 raise refuse(place, "but it is compared with a percentage; give both a % sign, or neither")
     return scores
 

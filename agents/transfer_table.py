@@ -25,10 +25,7 @@ def read_transfer(path: Path) -> list[Scores]:
     for (row, _), arm in product(rows, _ARMS):
         if (row, arm) not in scores:
             raise UserError(f"{path}, row {row}: {arm} is empty; fill it, remove the row or use --evaluate")
-    return [
-        Scores(cells["dataset"], cells["base"], scores[row, "with"], scores[row, "without"])
-        for row, cells in rows
-    ]
+    return [Scores(cells["dataset"], cells["base"], scores[row, "with"], scores[row, "without"]) for row, cells in rows]
 
 
 def _rows(path: Path) -> list[Row]:

@@ -78,7 +78,5 @@ def _point(repeats: Sequence[Experiment]) -> dict[str, Any]:
 
 def _searched_at(ratio: float, searches: Sequence[tuple[int, float, float]]) -> int | None:
     """The largest scale so far whose scored ratios span this one."""
-    spanning = (
-        scale for scale, low, high in searches if low * (1 - SAME_RATIO) <= ratio <= high / (1 - SAME_RATIO)
-    )
+    spanning = (scale for scale, low, high in searches if low * (1 - SAME_RATIO) <= ratio <= high / (1 - SAME_RATIO))
     return max(spanning, default=None)

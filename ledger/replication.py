@@ -135,13 +135,9 @@ def _phenomenon(group: Sequence[Proposed], runs: Sequence[Run]) -> dict[str, Any
         "findings": [_credit(pair) for pair in group],
         "discovery": _rate(runs, finders),
         "by_arm": {arm: _rate(own, finders) for arm, own in arms.items()},
-        "by_model": {
-            model: _rate(own, finders) for model, own in _grouped(runs, lambda run: run.model).items()
-        },
+        "by_model": {model: _rate(own, finders) for model, own in _grouped(runs, lambda run: run.model).items()},
         "saturation": {
-            arm: _saturation(own, finders)
-            for arm, own in arms.items()
-            if any(run.name in finders for run in own)
+            arm: _saturation(own, finders) for arm, own in arms.items() if any(run.name in finders for run in own)
         },
     }
 

@@ -11,17 +11,13 @@ app = typer.Typer()
 mixture = typer.Typer(help="Keep a table of data mixtures and their scores.", no_args_is_help=True)
 app.add_typer(mixture, name="mixture")
 
-LowerIsBetter = Annotated[
-    bool, typer.Option("--lower-is-better", help="The score is a loss or an error rate.")
-]
+LowerIsBetter = Annotated[bool, typer.Option("--lower-is-better", help="The score is a loss or an error rate.")]
 Table = Annotated[Path, typer.Argument(metavar="TABLE.csv", help="The table of experiments.")]
 
 
 @app.command()
 def transfer(
-    scores: Annotated[
-        Path, typer.Argument(metavar="SCORES.csv", help="A table of dataset, base, with and without.")
-    ],
+    scores: Annotated[Path, typer.Argument(metavar="SCORES.csv", help="A table of dataset, base, with and without.")],
     lower_is_better: LowerIsBetter = False,
     evaluate: Annotated[
         str | None,
@@ -33,9 +29,7 @@ def transfer(
     dataset: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A dataset to evaluate on; repeat it.")
     ] = None,
-    base: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A base model to evaluate; repeat it.")
-    ] = None,
+    base: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A base model to evaluate; repeat it.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count, for each base model, the datasets on which the data helped."""

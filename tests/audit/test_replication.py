@@ -57,15 +57,11 @@ def test_findings_are_grouped_by_documents_and_not_by_name():
 
 def test_the_order_of_runs_changes_no_phenomenon():
     rng = random.Random(0)
-    runs = [
-        run(str(i), farm(rng.random(), hits=range(start := rng.randrange(60), start + 10))) for i in range(15)
-    ]
+    runs = [run(str(i), farm(rng.random(), hits=range(start := rng.randrange(60), start + 10))) for i in range(15)]
     expected = [(one["findings"], one["discovery"]) for one in replication(runs, 0.5)["phenomena"]]
     for _ in range(10):
         rng.shuffle(runs)
-        assert [
-            (one["findings"], one["discovery"]) for one in replication(runs, 0.5)["phenomena"]
-        ] == expected
+        assert [(one["findings"], one["discovery"]) for one in replication(runs, 0.5)["phenomena"]] == expected
 
 
 @pytest.mark.parametrize(

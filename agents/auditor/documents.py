@@ -1,0 +1,67 @@
+"""Records as documents to read."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import xxhash
+
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.messages import read_messages
+from assayline.schemas.record import Record
+
+_PARTS = ("prompt", "response", "solution", "tests")
+_BATCH_RECORDS = 2000
+_BATCH_BYTES = 2**24
+
+
+class Fingerprint:
+    """Names a corpus by its records in order, however they are split into files."""
+
+    def __init__(self) -> None:
+        self._hash = xxhash.xxh3_64()
+
+    def add(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._hash.update(record.raw.strip())
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()
+
+
+def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.raw)
+        if len(batch) == _BATCH_RECORDS or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def text_of(record: Record) -> str:
+    """A web document's text, else the conversation, else the parts of the task one after another."""
+    data = record.data
+    if isinstance(data.get("text"), str) and not isinstance(data.get("prompt"), str):
+        return str(data["text"])
+    try:
+        messages = read_messages(data.get("messages"))
+    except BadRecord:
+        messages = []
+    parts = [part for one in messages for part in (one.text, *(call.arguments for call in one.calls))]
+    return "\n\n".join(part for part in parts or map(data.get, _PARTS) if part and isinstance(part, str))
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def language_of(text: str) -> tuple[str, float]:
+    """The likeliest language and its probability."""
+    language, probability = _identifier().classify(text)
+    return str(language), float(probability)

@@ -1,0 +1,288 @@
+"""The eleven tools, written once for our own loop and for MCP."""
+
+import difflib
+import json
+import re
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import ValidationError
+
+from assayline.agents.auditor import arguments as given
+from assayline.agents.auditor.arguments import EXCERPT, PAGE, TOOLS
+from assayline.agents.auditor.controls import why_unusable
+from assayline.agents.auditor.corpus import Corpus, Document, Rows, Selection
+from assayline.agents.auditor.documents import language_of
+from assayline.agents.auditor.journal import Entry, Journal
+from assayline.ledger.assertions import compiled
+from assayline.ledger.marks import HIT, OUTSIDE
+from assayline.ledger.stats import share
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import Json
+
+_MAX_LINES = 150
+_LINE_START = 40
+_FIELD_START = 300
+_MAX_FINDINGS = 200
+
+
+class Tools:
+    def __init__(self, corpus: Corpus, journal: Journal, offered: Sequence[str] = tuple(TOOLS)) -> None:
+        self.journal = journal
+        self.offered = offered
+        self._corpus = corpus
+        self._history = journal.history
+        self._setup = journal.history.summary.setup
+        self._lock = threading.Lock()
+        self._shown: dict[int, str] = {}
+        """The documents in the answer that is being made. They are charged when it is written down."""
+        self._finding: Json | None = None
+
+    def call(self, name: Any, arguments: Any, call_id: str | None = None) -> Entry:
+        """The call's entry in the trace. A mistake is an answer too: its `result` is `{"error": ...}`."""
+        try:
+            orjson.dumps([arguments])
+        except TypeError:
+            arguments = json.dumps(arguments)  # Such as a number past 64 bits, which the trace must still hold.
+        with self._lock:
+            self._shown, self._finding = {}, None
+            try:
+                parsed = self._parse(name, arguments)
+                result = orjson.loads(orjson.dumps(getattr(self, f"_{name}")(parsed), default=str))
+            except UserError as error:
+                self._shown, self._finding, result = {}, None, {"error": str(error)}
+            return self.journal.write(
+                "call",
+                call_id=call_id,
+                tool=name,
+                arguments=arguments,
+                result=result,
+                documents=[{"row": row, "id": id} for row, id in self._shown.items()],
+                returned_text=bool(self._shown),
+                finding=self._finding,
+            )
+
+    def hand(self, rows: Sequence[int]) -> list[Json]:
+        """Charges for a sample that was chosen for the model."""
+        documents = self._corpus.documents(rows)
+        shown = [{"row": one.row, "id": one.id} for one in documents]
+        if any(row not in self._history.read for row in rows):
+            self.journal.write("handed", documents=shown, returned_text=True)
+        return list(map(_excerpt, documents))
+
+    def _parse(self, name: Any, arguments: Any) -> given.Arguments:
+        if name not in self.offered:
+            near = difflib.get_close_matches(str(name), self.offered, 1)
+            raise UserError(f"there is no tool {str(name)[:80]!r}; use {', '.join(near or self.offered)}")
+        takes = f"{name} takes: {', '.join(TOOLS[name].model_fields) or 'no arguments'}"
+        try:
+            data = orjson.loads(arguments) if isinstance(arguments, str) and arguments.strip() else arguments
+        except orjson.JSONDecodeError as error:
+            raise UserError(f"the arguments are not valid JSON ({error}); {takes}") from None
+        if data and not isinstance(data, dict):
+            raise UserError(f"the arguments must be a JSON object; {takes}")
+        try:
+            return TOOLS[name].model_validate(data or {})
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, one['loc'])) or name}: {one['msg']}" for one in error.errors()[:5])
+            raise UserError(f"{'; '.join(problems)}. {takes}") from None
+
+    @property
+    def _left(self) -> int:
+        # A handed sample is all that its arm may read, even where it is smaller than the budget.
+        if self._setup.arm.sample:
+            return 0
+        return self._setup.budget - len(self._history.read.keys() | self._shown.keys())
+
+    def _schema(self, _: given.Schema) -> Json:
+        corpus = self._corpus
+        return {
+            "documents": corpus.size,
+            "documents_with_text": int(corpus.has_text.sum()),
+            "columns": corpus.metadata,
+            "text_columns": corpus.text_columns,
+            "empty_columns": corpus.empty_columns,
+            "note": "Selectors read any column but `row`. The table `meta` of `aggregate` has no text column.",
+            "budget": self._setup.budget,
+            "budget_left": self._left,
+            "findings": list(self._history.findings),
+        }
+
+    def _aggregate(self, call: given.Aggregate) -> Json:
+        corpus = self._corpus
+        if taken := call.flags.keys() & corpus.metadata.keys():
+            raise UserError(f"{min(taken)!r} is a column already; give the flag another name")
+        within = corpus.select(call.selector).states if call.selector else None
+        flags = {name: corpus.select(selector).states for name, selector in call.flags.items()}
+        try:
+            result = corpus.aggregate(call.sql, within, flags)
+        except UserError as error:
+            if named := set(re.findall(r'"(\w+)"', str(error).lower())) & set(corpus.text_columns):
+                raise UserError(
+                    f"refused: {min(named)} holds document text, which `meta` does not have. Put the condition "
+                    "in `selector` or `flags` to count by it, or read documents with `sample_documents`"
+                ) from None
+            raise
+        if any(states is not None and OUTSIDE in states for states in (within, *flags.values())):
+            result["note"] = f"Conditions on text saw only the one in {corpus.text_one_in} that have text."
+        return result
+
+    def _rates(self, key: str, selector: str, rest: str) -> Json:
+        if key not in self._corpus.metadata:
+            raise UserError(f"the records have no {key}; group by another column with `aggregate`")
+        states = self._corpus.select(selector).states
+        query = (
+            f"SELECT {key}, count(*) AS documents, count(*) FILTER (_hit) AS hits, hits / documents AS rate "
+            f"FROM meta GROUP BY {key} {rest}"
+        )
+        evaluated = np.where(states == OUTSIDE, OUTSIDE, HIT).astype(np.uint8)
+        return self._corpus.aggregate(query, evaluated, {"_hit": states})
+
+    def _domain_stats(self, call: given.DomainStats) -> Json:
+        order = f"{call.order} DESC, hits DESC, documents DESC, domain"
+        rest = f"HAVING documents >= {call.min_documents} ORDER BY {order} LIMIT {call.limit + 1}"
+        result = self._rates("domain", call.selector, rest)
+        more = result["more"] or len(result["rows"]) > call.limit
+        return result | {"rows": result["rows"][: call.limit], "more": more}
+
+    def _crawl_stats(self, call: given.CrawlStats) -> Json:
+        return self._rates("crawl", call.selector, "ORDER BY TRY_CAST(crawl AS DOUBLE), crawl")
+
+    def _run_detector(self, call: given.RunDetector) -> Json:
+        return self._prevalence(self._corpus.select(call.selector))
+
+    def _prevalence(self, selection: Selection) -> Json:
+        hits, evaluated = len(selection.rows), selection.evaluated
+        result: Json = {"n_matched": hits, "documents": evaluated, "prevalence": hits / evaluated}
+        if selection.nulls:
+            result["null"] = selection.nulls
+        if evaluated < self._corpus.size:
+            result["estimated_from_text_sample"] = share(hits, evaluated)
+        if selection.whole_corpus:
+            result["note"] = "This needs the whole corpus, so it cannot be measured on a stream."
+        return result
+
+    def _sample_documents(self, call: given.SampleDocuments) -> Json:
+        rows = self._corpus.select(call.selector).rows
+        return self._listing(rows, call.n, [_excerpt(one) for one in self._draw(rows, call.n, fresh=True)])
+
+    def _search_text(self, call: given.SearchText) -> Json:
+        pattern = "(?i)" + (call.pattern if call.regex else re.escape(call.pattern)).replace("\0", r"\x00")
+        rows = np.intersect1d(self._corpus.search(pattern).rows, self._corpus.select(call.selector).rows)
+        documents = self._draw(rows, call.n, fresh=True)
+        matches = self._corpus.first_matches([one.text for one in documents], pattern)
+        starts = (max(0, one.text.find(match) - EXCERPT // 3) for one, match in zip(documents, matches, strict=True))
+        return self._listing(rows, call.n, list(map(_excerpt, documents, starts)))
+
+    def _evaluate_detector(self, call: given.EvaluateDetector) -> Json:
+        selection = self._corpus.select(call.selector)
+        excerpts = [_excerpt(one) for one in self._draw(selection.rows, call.n, fresh=False)]
+        listing = self._listing(selection.rows, call.n, excerpts)
+        return self._prevalence(selection) | {"sample": listing.pop("documents")} | listing
+
+    def _draw(self, rows: Rows, count: int, fresh: bool) -> list[Document]:
+        """Up to `count` at random. Once the budget is spent, only among those that were read."""
+        random = np.random.default_rng([abs(self._setup.seed), self._history.summary.calls])
+        order = random.permutation(rows[self._corpus.has_text[rows]])
+        read = np.isin(order, list(self._history.read))
+        allowed = read | (np.cumsum(~read) <= self._left)
+        order, read = order[allowed], read[allowed]
+        if fresh:
+            order = np.concatenate([order[~read], order[read]])
+        return self._show(order[:count].tolist())
+
+    def _show(self, rows: Sequence[int]) -> list[Document]:
+        documents = self._corpus.documents(rows)
+        self._shown.update((one.row, one.id) for one in documents)
+        return documents
+
+    def _listing(self, rows: Rows, count: int, excerpts: list[Json]) -> Json:
+        result = {"n_matched": len(rows), "documents": excerpts, "budget_left": self._left}
+        if not self._left and len(excerpts) < min(count, len(rows)):
+            result["note"] = "The budget is spent. Read documents, counts and `save_finding` are still free."
+        return result
+
+    def _one(self, call: given.OneDocument) -> Document:
+        corpus, read = self._corpus, self._history.read
+        named = [call.row or 0] if call.id is None else corpus.rows_named(call.id).tolist()
+        rows = [row for row in named if row < corpus.size and call.row in (None, row)]
+        if not rows:
+            raise UserError("no document has that id and row; take one from another tool's answer")
+        if len(rows) > 1:
+            raise UserError(f"{len(rows):,} documents have that id; give `row`, one of {rows[:20]}")
+        if not corpus.has_text[rows[0]]:
+            raise UserError(f"only one document in {corpus.text_one_in} has text; find them with `sample_documents`")
+        if rows[0] not in read and not self._left:
+            raise UserError("the budget is spent; read documents, counts and `save_finding` are still free")
+        return self._show(rows)[0]
+
+    def _inspect_document(self, call: given.InspectDocument) -> Json:
+        document = self._one(call)
+        others = {
+            name: (value if isinstance(value, str) else orjson.dumps(value).decode())[:_FIELD_START]
+            for name, value in document.other_fields.items()
+        }
+        return {
+            **_excerpt(document, min(call.offset, len(document.text)), PAGE),
+            "other_fields": others,
+            "characters": len(document.text),
+            "budget_left": self._left,
+        }
+
+    def _sentence_lid(self, call: given.SentenceLid) -> Json:
+        document = self._one(call)
+        lines = [(number, line.strip()) for number, line in enumerate(document.text.split("\n"), 1) if line.strip()]
+        found = [(number, line, *language_of(line[:1000])) for number, line in lines[:_MAX_LINES]]
+        return {
+            "id": document.id,
+            "row": document.row,
+            "languages": dict(Counter(language for _, _, language, _ in found).most_common()),
+            "columns": ["line", "language", "probability", "start"],
+            "rows": [[number, language, round(p, 2), line[:_LINE_START]] for number, line, language, p in found],
+            "more": len(lines) > _MAX_LINES,
+            "budget_left": self._left,
+        }
+
+    def _save_finding(self, call: given.SaveFinding) -> Json:
+        if call.assertion and (len(call.assertion) > 200 or compiled(call.assertion) is None):
+            raise UserError("the assertion must compare prevalence or n_matched with a number: prevalence <= 0.01")
+        if len(self._history.findings.keys() | {call.id}) > _MAX_FINDINGS:
+            raise UserError(f"a run keeps at most {_MAX_FINDINGS} findings; replace one by using its id")
+        selection = self._corpus.select(call.selector)
+        result = self._prevalence(selection)
+        read = self._history.read
+        read_hits = {id for row, id in read.items() if selection.states[row] == HIT}
+        examples = [id for id in call.example_ids if id in read_hits]
+        unusable = why_unusable(result["n_matched"], selection.evaluated)
+        evidence = {
+            **{name: value for name, value in result.items() if name != "note"},
+            "hits_read": len(read_hits),
+            "expected_precision": call.expected_precision,
+            "likely_false_positives": call.likely_false_positives,
+            "example_ids": examples,
+        }
+        finding = {
+            **call.model_dump(include={"id", "description", "selector", "assertion"}, exclude_none=True),
+            "status": "unusable" if unusable else "proposed",
+            "discovered_by": f"{self._setup.arm.name}:{self._setup.model}",
+            "found_in_runs": [self.journal.folder.resolve().name],
+        }
+        self._finding = finding | {"evidence": {name: one for name, one in evidence.items() if one is not None}}
+        warnings = {
+            f"The selector {unusable}, so it is unusable. Save a better one under this id.": unusable,
+            "You have read none of its hits.": not unusable and not read_hits,
+            "Examples that you have not read, or that it misses, were left out.": examples != call.example_ids,
+        }
+        said = [warning for warning, applies in warnings.items() if applies]
+        return {"saved": call.id, "status": finding["status"], **result} | ({"warnings": said} if said else {})
+
+
+def _excerpt(document: Document, start: int = 0, length: int = EXCERPT) -> Json:
+    place = {"offset": start} if start else {}
+    text = document.text[start : start + length]
+    metadata = {name: one[:_FIELD_START] if type(one) is str else one for name, one in document.metadata.items()}
+    return {"id": document.id, "row": document.row, "metadata": metadata, **place, "text": text}
