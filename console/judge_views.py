@@ -14,7 +14,7 @@ def _kappa(kappa: float | None) -> str:
 
 def show_calibration(report: Json) -> None:
     say(f"{report['records']:,} records, {report['judged']:,} judged, {report['labelled']:,} labelled.")
-    say("Ranges are 95% Wilson intervals.\n")
+    say("Ranges are 95% intervals.\n")
     if buckets := report["buckets"]:
         rows = [(name, each["records"], each["labelled"], _share(each["precision"])) for name, each in buckets.items()]
         out.print(table(("Bucket", ">Records", ">Labelled", "Precision"), rows))
@@ -39,7 +39,7 @@ def _show_detectors(report: Json) -> None:
     detectors = [("judge, unanimous", judge), ("judge, any vote", judge["any_flag"])] if report["judged"] else []
     detectors += [*report["passes"]["each"].items(), *report["detectors"].items()]
     rows = [
-        (name, f"{each['caught']:g} of {each['noncompliant']:g}", *map(_share, (each["recall"], each["precision"])))
+        (name, f"{each['caught']:,} of {each['noncompliant']:,}", *map(_share, (each["recall"], each["precision"])))
         for name, each in detectors
     ]
     out.print(table(("Detector", ">Caught", "Recall", "Precision"), rows))

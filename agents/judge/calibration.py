@@ -8,6 +8,7 @@ from typing import NamedTuple
 from assayline.agents.judge.agreement import Passes, first_votes
 from assayline.agents.judge.columns import ColumnReader, Columns
 from assayline.agents.judge.counting import bucket_of
+from assayline.agents.judge.reweighting import Counts, reweighted
 from assayline.agents.judge.sheets import Labels, item_of
 from assayline.ledger.stats import Share, cohen_kappa, share
 from assayline.schemas.envelope import Output
@@ -80,12 +81,12 @@ def calibrate(
         "judged": sum(judged.values()),
         "labelled": truths.total(),
         "buckets": buckets,
-        "judge": _judge(truths, judged),
+        "judge": judge_figures(truths, judged),
         "passes": passes.report() | {"each": {name: _detector(calls, judged) for name, calls in by_pass.items()}},
         "annotators": _annotators(pairs),
         "detectors": {
             # Records that no judge saw count only where some of them have labels.
-            name: _detector(calls, sizes if any(call.stratum == _NO_BUCKET for call in calls) else judged)
+            name: _detector(calls, sizes if any(call.stratum == _NO_BUCKET for call in calls) else judged, votes=False)
             for name, calls in detectors.items()
         },
     }
@@ -101,10 +102,10 @@ def _bucket(name: str, size: int, truths: Mapping[tuple[str, float], int]) -> Js
     labelled = sum(n for (stratum, _), n in truths.items() if stratum == name)
     bad = sum(n * truth for (stratum, truth), n in truths.items() if stratum == name)
     right = labelled - bad if name in _PASSING else bad
-    return {"records": size, "labelled": labelled, "noncompliant": bad, "precision": share(right, labelled)}
+    return {"records": size, "labelled": labelled, "noncompliant": _whole(bad), "precision": share(right, labelled)}
 
 
-def _judge(truths: Mapping[tuple[str, float], int], sizes: Mapping[str, int]) -> Json:
+def judge_figures(truths: Mapping[tuple[str, float], int], sizes: Mapping[str, int]) -> Json:
     def calls(flagging: Sequence[str], among: Iterable[str]) -> Counter[_Call]:
         return Counter({_Call(s, s in flagging, truth): n for (s, truth), n in truths.items() if s in among})
 
@@ -116,40 +117,44 @@ def _judge(truths: Mapping[tuple[str, float], int], sizes: Mapping[str, int]) ->
     }
 
 
-def _detector(calls: Counter[_Call], sizes: Mapping[str, int]) -> Json:
-    """Figures for the noncompliant class. Reweighted ones are null while a bucket has no label."""
+def _detector(calls: Counter[_Call], sizes: Mapping[str, int], votes: bool = True) -> Json:
+    """Figures for the noncompliant class. Reweighted ones are null while a bucket has no label.
+
+    Where the detector is made of the `votes`, it cannot say in a bucket what it was not seen to say there.
+    """
     labelled: Counter[str] = Counter()
+    cells: defaultdict[tuple[str, bool, bool], float] = defaultdict(float)
     for call, n in calls.items():
         labelled[call.stratum] += n
-    complete = labelled.keys() == sizes.keys()
+        for flagged in (call.flagged,) if votes else (False, True):
+            cells[call.stratum, flagged, True] += n * call.truth * (flagged == call.flagged)
+            cells[call.stratum, flagged, False] += n * (1 - call.truth) * (flagged == call.flagged)
 
-    def reweighted(hit: Callable[[_Call], float], among: Callable[[_Call], float]) -> Share | None:
-        """A weighted share, with Wilson's interval at Kish's effective sample size."""
-        weights = [(call, n, sizes[call.stratum] / labelled[call.stratum]) for call, n in calls.items()]
-        total = sum(n * weight * among(call) for call, n, weight in weights)
-        if not (complete and total):
-            return None
-        effective = total**2 / sum(n * weight**2 * among(call) for call, n, weight in weights)
-        hits = sum(n * weight * hit(call) for call, n, weight in weights)
-        return share(hits / total * effective, effective)
+    def counts(*kinds: tuple[bool, bool]) -> Counts:
+        return [(n, sizes[cell[0]] / labelled[cell[0]]) for cell, n in cells.items() if cell[1:] in kinds]
 
-    def caught(call: _Call) -> float:
-        return call.flagged * call.truth
+    def seen(*kinds: tuple[bool, bool]) -> float:
+        return _whole(sum(n for n, _ in counts(*kinds)))
 
-    def right(call: _Call) -> float:
-        return call.truth if call.flagged else 1 - call.truth
+    def of_all(hits: Counts, misses: Counts) -> Share | None:
+        return reweighted(hits, misses) if labelled.keys() == sizes.keys() else None
 
+    caught, missed, wronged, passed = (True, True), (False, True), (True, False), (False, False)
     return {
         "labelled": calls.total(),
-        "noncompliant": sum(n * call.truth for call, n in calls.items()),
-        "flagged": sum(n * call.flagged for call, n in calls.items()),
-        "caught": sum(n * caught(call) for call, n in calls.items()),
-        "recall": reweighted(caught, lambda call: call.truth),
-        "precision": reweighted(caught, lambda call: call.flagged),
-        "flag_rate": reweighted(lambda call: call.flagged, lambda _: 1),
-        "accuracy": reweighted(right, lambda _: 1),
-        "raw_accuracy": share(sum(n * right(call) for call, n in calls.items()), calls.total()),
+        "noncompliant": seen(caught, missed),
+        "flagged": seen(caught, wronged),
+        "caught": seen(caught),
+        "recall": of_all(counts(caught), counts(missed)),
+        "precision": of_all(counts(caught), counts(wronged)),
+        "flag_rate": of_all(counts(caught, wronged), counts(missed, passed)),
+        "accuracy": of_all(counts(caught, passed), counts(missed, wronged)),
+        "raw_accuracy": share(seen(caught, passed), calls.total()),
     }
+
+
+def _whole(count: float) -> float:
+    return int(count) if count == int(count) else count
 
 
 def _annotators(pairs: Mapping[tuple[str, str], Counter[tuple[bool, bool]]]) -> Json:
