@@ -34,6 +34,9 @@ class _App(faust.App):
     BootStrategy = _NoKafka
     logger = logging.getLogger("faust.app")
 
+    def _create_directories(self) -> None:
+        """Faust would make a folder for its tables in the user's working folder, and we have none."""
+
 
 @asynccontextmanager
 async def agents(stages: Stages, keep_tally: Callable[[], Awaitable[None]]) -> AsyncIterator[Callable[[Batch], None]]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any
 
 import orjson
@@ -74,8 +74,10 @@ class KafkaStore:
                     raise
                 await asyncio.sleep(0.1 + uuid.uuid4().int % 500 / 1000)
 
-    def writer(self, name: str) -> AbstractAsyncContextManager[Transactions]:
-        return Transactions(self.brokers, self.topics, f"{self.name}.{name}").started()
+    @asynccontextmanager
+    async def writer(self, name: str) -> AsyncIterator[Transactions]:
+        async with Transactions(self.brokers, self.topics, f"{self.name}.{name}").started() as writer:
+            yield writer
 
     async def state(self) -> Mapping[str, Any]:
         # Up to the unsettled end: another lane's open transaction may stand before a committed position.
