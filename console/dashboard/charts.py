@@ -1,0 +1,109 @@
+"""Bar charts as SVG paths, one slot wide for each bar and 100 high. The page stretches them to fit."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from assayline.console.dashboard.figures import clock, interval, percent, words
+from assayline.ledger.duties import ALARMS
+from assayline.schemas.verdict import ROUTES, Json
+
+MOST_CRAWLS = 240
+"""More would be thinner than the eye can tell apart."""
+_LEAST_SLOTS = 12
+
+
+class Chart(NamedTuple):
+    slots: int
+    paths: dict[str, str]
+    """By style."""
+    scale: list[str]
+    """The top, the middle and the bottom of the upright axis."""
+    ends: tuple[str, str]
+    """The names of the first and the last bar."""
+    tips: str
+    """A line for each bar."""
+
+
+def by_minute(minutes: Sequence[Json], last: int, span: int) -> Chart:
+    known = {one["minute"]: one for one in minutes}
+    starts = range(last - 60 * (span - 1), last + 1, 60)
+    counts = [[known[start][route] if start in known else 0 for route in ROUTES] for start in starts]
+    top = _round_up(max(2, *map(sum, counts)))
+    paths = {
+        route: _bars(((at, sum(one[:layer]), sum(one[: layer + 1])) for at, one in enumerate(counts)), top)
+        for layer, route in enumerate(ROUTES)
+    }
+    tips = (
+        f"{clock(start)} UTC: " + ", ".join(f"{count:,} {route}" for count, route in zip(one, ROUTES, strict=True))
+        for start, one in zip(starts, counts, strict=True)
+    )
+    scale = [f"{top:,.0f}", f"{top / 2:,.0f}", "0"]
+    return Chart(span, paths, scale, (clock(starts[0]), f"{clock(last)} UTC"), "\n".join(tips))
+
+
+def by_crawl(finding: Json, sizes: Json, incidents: Collection[str]) -> Chart:
+    """Prevalence in each crawl, under the guard's limit. `incidents` are the crawls that have had one."""
+    crawls = list(finding["crawls"].items())[-MOST_CRAWLS:]
+    rates = [one["prevalence"] or 0 for _, one in crawls]
+    limits = [_limit_share(one, sizes.get(id)) for id, one in crawls]
+    # A rare finding's limit is far above its rates, and must not flatten them.
+    top = _round_up(min(1, max(max(rates), min(max(filter(None, limits), default=0), 8 * max(rates))) or 0.01))
+    bars: dict[str, list[tuple[int, float, float]]] = {"rate": [], "open": [], "alarm": [], "mass": [], "none": []}
+    for at, (id, one) in enumerate(crawls):
+        if one["prevalence"] is None:
+            bars["none"].append((at, 0, top))
+        elif id in incidents or one["guard"] in ALARMS:
+            bars["alarm"].append((at, 0, rates[at]))
+        else:
+            bars["open" if one["guard"] == "open" else "rate"].append((at, 0, rates[at]))
+        if one["mass"]:
+            bars["mass"].append((at, 0, one["mass"]["estimate"]))
+    paths = {style: _bars(these, top) for style, these in bars.items()} | {"limit": _steps(limits, top)}
+    scale = [f"{100 * top:g}%", f"{50 * top:g}%", "0"]
+    tips = "\n".join(_crawl_tip(id, one) for id, one in crawls)
+    return Chart(max(_LEAST_SLOTS, len(crawls)), paths, scale, (crawls[0][0], crawls[-1][0]), tips)
+
+
+def _limit_share(crawl: Json, size: Json | None) -> float | None:
+    """The limit is a count of hits. While a crawl arrives, it is the limit for the declared size."""
+    if crawl["limit"] is None:
+        return None
+    declared = size["expected"] if size and not size["closed"] else None
+    return float(crawl["limit"] / max(crawl["records"], declared or 0))
+
+
+def _crawl_tip(id: str, crawl: Json) -> str:
+    name = " ".join(id.split())
+    if crawl["prevalence"] is None:
+        return f"{name}: unmeasured"
+    tip = f"{name}: {crawl['hits']:,} hits in {crawl['records']:,} records ({percent(crawl['prevalence'])})"
+    if crawl["mass"]:
+        tip += f", mass {interval(crawl['mass'])}{' (borrowed precision)' if crawl['borrowed'] else ''}"
+    if crawl["limit"] is not None:
+        tip += f", limit {math.floor(crawl['limit']):,} hits"
+    return f"{tip}, guard {words(crawl['guard'])}"
+
+
+def _round_up(value: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(value))
+    steps = (1, 2, 4, 6, 8, 10) if unit == 1 else (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
+    return next(step * unit for step in steps if step * unit >= value * (1 - 1e-9))
+
+
+def _bars(bars: Iterable[tuple[int, float, float]], top: float) -> str:
+    """Each is a slot, and the values at its foot and its head."""
+    return "".join(
+        f"M{at}.1 {100 - 100 * foot / top:.1f}V{100 - 100 * head / top:.1f}h.8V{100 - 100 * foot / top:.1f}z"
+        for at, foot, head in bars
+        if head > foot
+    )
+
+
+def _steps(levels: Sequence[float | None], top: float) -> str:
+    """A line with gaps where there is no level. A level above the top runs outside the picture."""
+    return "".join(
+        f"{'L' if at and levels[at - 1] is not None else 'M'}{at} {max(-9, 100 - 100 * level / top):.1f}h1"
+        for at, level in enumerate(levels)
+        if level is not None
+    )

@@ -1,0 +1,90 @@
+"""Prometheus metrics. Their labels come from the configuration, so no crawl, run or worker adds a series."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import get_args
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from assayline.console.dashboard.health import Status, health
+from assayline.console.dashboard.watch import LAG, LEDGER, WORKERS, View
+from assayline.schemas.verdict import ROUTES
+
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+_MOST_REASONS = 200
+"""A user's gate may make up any number of codes."""
+Samples = Mapping[tuple[str, ...], float | None] | Mapping[str, float | None] | float | None
+
+
+def render(view: View) -> bytes:
+    return generate_latest(_Metrics(view))
+
+
+class _Metrics:
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def collect(self) -> Iterable[Metric]:
+        """What cannot be read is left out, so that no old figure passes for a new one."""
+        view, status = self._view, health(self._view).status
+        states = {one: one == status for one in get_args(Status)}
+        yield self._family("health", "1 for the status that /healthz gives.", states, "status")
+        if LEDGER not in view.blind:
+            yield from self._flow()
+            yield from self._findings()
+        if view.live and LAG not in view.blind:
+            yield self._family("lag_offsets", "Offsets that are still to be decided.", view.lag, "topic")
+        if view.live and WORKERS not in view.blind:
+            yield from self._workers()
+
+    def _flow(self) -> Iterator[Metric]:
+        ledger, family = self._view.ledger, self._family
+        totals, spend = ledger["totals"], ledger["spend"]
+        yield family("records_total", "Records decided.", totals["records"])
+        # Gauges, since a revision moves a record, and Prometheus takes a counter's fall for a restart.
+        yield family("route_records", "Records on each route.", {route: totals[route] for route in ROUTES}, "route")
+        gates = {(gate, what): count for gate, counts in ledger["gates"].items() for what, count in counts.items()}
+        yield family("gate_records", "Records that a gate ran on, failed or skipped.", gates, "gate", "outcome")
+        reasons = dict(islice(ledger["reasons"].items(), _MOST_REASONS))
+        yield family("reason_records", "Records with each of the most common reasons.", reasons, "code")
+        yield family("bucket_records", "Records in each of the judge's buckets.", ledger["buckets"], "bucket")
+        for name in ("calls", "input_tokens", "output_tokens", "cost"):
+            paid = {model: spend[model][name] for model in ("judge", "target")}
+            yield family(f"model_{name}_total", f"Model {name.replace('_', ' ')} of decided records.", paid, "model")
+
+    def _findings(self) -> Iterator[Metric]:
+        ledger, family = self._view.ledger, self._family
+        findings = ledger["findings"].items()
+        for name, about in (("records", "Records measured"), ("hits", "Hits"), ("prevalence", "Hits per record")):
+            yield family(f"finding_{name}", f"{about}, in all crawls.", {id: f[name] for id, f in findings}, "finding")
+        masses = {(id, bound): share for id, one in findings for bound, share in (one["mass"] or {}).items()}
+        yield family("finding_mass", "Defect mass as a share, with its 95% interval.", masses, "finding", "bound")
+        failing = {id: one["assertion"]["holds"] is False for id, one in findings if one["assertion"]}
+        yield family("finding_assertion_failed", "1 while a finding's assertion fails.", failing, "finding")
+        incidents = dict.fromkeys(ledger["findings"], 0)
+        for incident in ledger["incidents"]:
+            if incident["open"]:
+                incidents[incident["finding"]] = incidents.get(incident["finding"], 0) + 1
+        yield family("finding_open_incidents", "Incidents that nobody has acknowledged.", incidents, "finding")
+
+    def _workers(self) -> Iterator[Metric]:
+        workers, family = self._view.workers.values(), self._family
+        yield family("workers", "Running workers.", len(workers))
+        yield family("workers_waiting", "Workers that wait for something.", sum(bool(w["waiting"]) for w in workers))
+        for name, about in (
+            ("in_flight", "Judge calls under way."),
+            ("queued", "Judge calls that wait for their turn."),
+            ("concurrency", "Judge calls that may be under way at once."),
+            ("failed_calls", "Failed judge calls of the running workers."),
+        ):
+            yield family(f"judge_{name}", about, sum(one["judge"][name] for one in workers if one["judge"]))
+
+    def _family(self, name: str, about: str, samples: Samples, *labels: str) -> Metric:
+        """A name that ends in `_total` is a counter's. A figure that cannot be computed has no sample."""
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"assayline_{name}", about, labels=["pipeline", *labels])
+        for key, value in samples.items() if isinstance(samples, Mapping) else [((), samples)]:
+            if value is not None:
+                family.add_metric([self._view.ledger["name"], *([key] if isinstance(key, str) else key)], value)
+        return family

@@ -1,0 +1,146 @@
+"""The HTTP server. It only reads."""
+
+import asyncio
+import gzip
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import orjson
+import xxhash
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from assayline.agents.results import Results
+from assayline.console.dashboard import metrics, page
+from assayline.console.dashboard.health import health
+from assayline.console.dashboard.watch import LEDGER, Watch
+from assayline.schemas.errors import UserError
+
+_HEADERS = {
+    "Content-Security-Policy": f"{page.POLICY}; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+    "Vary": "Accept-Encoding",
+}
+
+
+class _Body(NamedTuple):
+    plain: bytes
+    packed: bytes
+    tag: str
+
+
+class _Resource:
+    """Made once for each state of its source, and only when it is asked for, however many ask."""
+
+    def __init__(self, source: Callable[[], Any], make: Callable[[Any], bytes], content_type: str) -> None:
+        self._source = source
+        self._make = make
+        self._content_type = content_type
+        self._made: tuple[Any, _Body] | None = None
+        self._lock = asyncio.Lock()
+
+    async def get(self, request: web.Request) -> web.Response:
+        before = self._made
+        async with self._lock:
+            state = self._source()
+            # Whoever queued behind a making takes its result, even if the state has moved on meanwhile.
+            if self._made is None or (self._made is before and self._made[0] != state):
+                self._made = state, await asyncio.to_thread(self._body, state)
+            body = self._made[1]
+        headers = {"Content-Type": self._content_type, "ETag": body.tag}
+        if request.headers.get("If-None-Match") == body.tag:
+            return web.Response(status=304, headers=headers)
+        if "gzip" in request.headers.get("Accept-Encoding", ""):
+            return web.Response(body=body.packed, headers=headers | {"Content-Encoding": "gzip"})
+        return web.Response(body=body.plain, headers=headers)
+
+    def _body(self, state: Any) -> _Body:
+        plain = self._make(state)
+        return _Body(plain, gzip.compress(plain, 1), f'W/"{xxhash.xxh3_64_hexdigest(plain)}"')
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise UserError(f"cannot listen on {host} port {port}: {cause}. Choose another --port or --host") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+@asynccontextmanager
+async def serving(results: Results, listener: socket.socket, names: Collection[str] = ()) -> AsyncIterator[Watch]:
+    watch = await asyncio.to_thread(Watch, results)
+
+    async def check(request: web.Request) -> web.Response:
+        found = health(watch.view())
+        return web.json_response(found._asdict(), status=503 if found.status == "broken" else 200)
+
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    ledger = _Resource(lambda: watch.view().ledger, orjson.dumps, "application/json")
+
+    async def current_ledger(request: web.Request) -> web.Response:
+        # The page says beside its figures that they are old. A program would take them for current.
+        if why := watch.view().blind.get(LEDGER):
+            return web.json_response({"error": f"cannot read the ledger: {why}"}, status=503)
+        return await ledger.get(request)
+
+    guarded = names or ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    app = web.Application(middlewares=[_only({"localhost", *map(_name_in, names)})] if guarded else [])
+    app.on_response_prepare.append(add_headers)
+    app.router.add_get("/", _Resource(watch.view, page.render, "text/html; charset=utf-8").get)
+    app.router.add_get("/api/ledger", current_ledger)
+    app.router.add_get("/metrics", _Resource(watch.view, metrics.render, metrics.CONTENT_TYPE).get)
+    app.router.add_get("/healthz", check)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        with watch.running():
+            await web.SockSite(runner, listener).start()
+            yield watch
+    finally:
+        await runner.cleanup()
+
+
+async def serve(results: Results, listener: socket.socket, names: Collection[str], ready: Callable[[], None]) -> None:
+    """Until cancelled."""
+    async with serving(results, listener, names):
+        ready()
+        await asyncio.Event().wait()
+
+
+def _only(names: Collection[str]) -> Middleware:
+    """Another site can point its own name at this server, and so have its visitors' browsers read it."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (name := _name_in(request.host)) in names or _is_own_address(name, request):
+            return await handler(request)
+        raise web.HTTPForbidden(text="This server does not answer to that name. Start it with --allow-host NAME.\n")
+
+    return guard
+
+
+def _name_in(host: str) -> str:
+    return re.sub(r":\d+$", "", host).strip("[]").lower()
+
+
+def _is_own_address(name: str, request: web.Request) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback or name == request.get_extra_info("sockname", [None])[0]
+    except ValueError:
+        return False

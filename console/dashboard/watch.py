@@ -1,0 +1,139 @@
+"""Reads the pipeline in the background. Requests only look at the last readings, so many cost no more than one."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from assayline.agents.results import Results
+from assayline.console.dashboard.tail import Rejected, Tail
+from assayline.ledger.report import report
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import Json, Route
+
+logger = logging.getLogger(__name__)
+Value = TypeVar("Value")
+LEDGER, WORKERS, LAG = "the ledger", "the workers' reports", "the lag"
+_PAUSE = 0.25
+_RATE_SECONDS = 10
+_SILENT_SECONDS = 15
+"""A worker reports once a second, and Kafka gives its partitions away after ten."""
+
+
+class View(NamedTuple):
+    """All that is shown, at one moment."""
+
+    live: bool
+    minute: int
+    """The start of the present minute, in Unix time."""
+    ledger: Json
+    rate: float
+    """Records a second, over the last ten."""
+    rejected: dict[Route, list[Rejected]]
+    workers: dict[str, Json]
+    """Those that are running."""
+    lag: dict[str, int]
+    blind: dict[str, str]
+    """What cannot be read just now, and why. The last figures stand in for it."""
+
+
+class Reading(Generic[Value]):
+    """A value that is read again and again, each on its own thread, so that one slow server holds up no other."""
+
+    def __init__(self, what: str, read: Callable[[], Value], patience: float) -> None:
+        self.what = what
+        self.value = read()
+        self._read = read
+        self._patience = patience
+        self._due = time.monotonic() + patience
+        self._error: str | None = None
+
+    def problem(self) -> str | None:
+        return (self._error or "no answer") if time.monotonic() > self._due else None
+
+    def repeat(self, stop: threading.Event) -> None:
+        pause = _PAUSE
+        while not stop.wait(pause):
+            began = time.thread_time()
+            try:
+                self.value = self._read()
+                self._due, self._error = time.monotonic() + self._patience, None
+            except Exception as error:
+                if str(error) != self._error and not stop.is_set():
+                    expected = isinstance(error, UserError | OSError)
+                    logger.warning("cannot read %s: %s", self.what, error, exc_info=not expected)
+                self._error = str(error)
+            pause = max(_PAUSE, 2 * (time.thread_time() - began))  # A large ledger must not take a whole core.
+
+
+class Watch:
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._store_id = results.store.id
+        self._reported: tuple[tuple[int, int], Json] | None = None
+        self._counts: deque[tuple[float, int]] = deque()
+        self._rate = 0.0
+        self._heard: dict[str, tuple[float, float]] = {}
+        self._ledger = Reading(LEDGER, self._read_ledger, 5)
+        self._workers = Reading(WORKERS, self._read_workers, 5)
+        self._rejected = Reading("the routes", Tail(results).newest, 15)
+        # It waits for open transactions, and that of a worker that was killed stays open for ten seconds.
+        self._lag = Reading(LAG, results.lag, 30)
+        self._readings: list[Reading[Any]] = [self._ledger, self._workers, self._rejected, self._lag]
+
+    def view(self) -> View:
+        return View(
+            self._results.live,
+            int(time.time()) // 60 * 60,
+            self._ledger.value,
+            self._rate,
+            self._rejected.value,
+            self._workers.value,
+            self._lag.value,
+            {one.what: problem for one in self._readings if (problem := one.problem())},
+        )
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+        for reading in self._readings:
+            threading.Thread(target=reading.repeat, args=[stop], name=reading.what, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _read_ledger(self) -> Json:
+        results, now = self._results, time.time()
+        cells = results.cells(settled=True)
+        if results.store.id != self._store_id:
+            raise UserError("the folder now holds another run; start `assayline serve` again")
+        moment = (results.position, int(now // 60))
+        if self._reported is None or self._reported[0] != moment:
+            self._reported = moment, report(cells, results.config, now)
+        self._count(self._reported[1]["totals"]["records"])
+        return self._reported[1]
+
+    def _count(self, records: int) -> None:
+        now = time.monotonic()
+        self._counts.append((now, records))
+        while len(self._counts) > 2 and self._counts[0][0] < now - _RATE_SECONDS:
+            self._counts.popleft()
+        then, earlier = self._counts[0]
+        self._rate = (records - earlier) / max(1, now - then)
+
+    def _read_workers(self) -> dict[str, Json]:
+        """A report is timed by our clock from when it last changed, since the worker's clock may differ."""
+        reports, now, heard = self._results.workers(), time.time(), {}
+        for worker, status in reports.items():
+            at, when = self._heard.get(worker, (status["at"], min(now, status["at"])))
+            heard[worker] = status["at"], when if at == status["at"] else now
+        self._heard = heard
+        return {
+            worker: {key: value for key, value in status.items() if key != "at"}
+            for worker, status in sorted(reports.items())
+            if now - heard[worker][1] < _SILENT_SECONDS
+        }
