@@ -123,7 +123,9 @@ class Chores:
         await self._append("guards", await asyncio.to_thread(duties.due, self._table, self._config, time.time()))
 
     async def _alert(self) -> None:
-        if self._webhook and await asyncio.to_thread(duties.unsent_incidents, self._table):
+        if self._webhook is None:
+            return
+        if await asyncio.to_thread(duties.unsent_incidents, self._table):
             async with self._store.writer("alerts") as writer:
                 await catch_up(self._store, self._table)  # The last sender is fenced; see all that it sent.
                 for incident in await asyncio.to_thread(duties.unsent_incidents, self._table):

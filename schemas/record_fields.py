@@ -1,0 +1,45 @@
+"""The fields of a record that mean something, as a model for producers and for the JSON Schema.
+
+The pipeline does not validate against it: a field is checked only when a configured stage reads it.
+"""
+
+from typing import Any, Literal
+
+from assayline.schemas.verdict import Stored
+
+
+class Attempt(Stored):
+    """One try of the target model."""
+
+    passed: bool | None
+    """Null where the harness failed, not the model."""
+    steps: int | None = None
+    messages: list[dict[str, Any]] | None = None
+
+
+class RecordFields(Stored):
+    """Any JSON object. Other fields pass through, and are open to selectors."""
+
+    id: str | float | None = None
+    """Need not be unique. Default: a hash of the bytes."""
+    suite: str | float | None = None
+    """The scope of novelty."""
+    crawl: str | float | None = None
+    """The unit of deployment: a crawl or a delivery batch."""
+    run_id: str | float | None = None
+    """The generation run."""
+    prompt: str | None = None
+    response: str | None = None
+    messages: list[dict[str, Any]] | None = None
+    """A conversation, with OpenAI's or ShareGPT's roles."""
+    text: str | None = None
+    url: str | None = None
+    solution: str | None = None
+    tests: str | None = None
+    entry_point: str | None = None
+    runtime: Literal["python", "shell"] | None = None
+    files: dict[str, str] | None = None
+    """Files for the task's folder: each path with its content."""
+    attempts: list[Attempt] | None = None
+    behaviours: list[str] | None = None
+    """Used only where there is no transcript."""

@@ -1,0 +1,11 @@
+"""`assayline`, with a new transactional id for every producer, so that none fences the one before it."""
+
+import uuid
+
+from assayline.console.main import main
+from assayline.streams.kafka_store import KafkaStore
+
+if __name__ == "__main__":
+    fenced = KafkaStore.writer
+    KafkaStore.writer = lambda store, name: fenced(store, name if name == "setup" else uuid.uuid4().hex)
+    main()

@@ -1,0 +1,108 @@
+import csv
+import gzip
+import io
+import json
+
+import pyarrow
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from assayline.schemas.errors import UserError
+from assayline.streams import decoders
+from assayline.streams.inputs import Input, expand
+from assayline.streams.sheets import read_sheet, write_sheet
+
+ROWS = [{"id": "1", "prompt": 'Say "a, b";\nthen é', "note": "x"}, {"id": "2", "prompt": "two", "note": "y"}]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()
+
+
+def table(separator=",", header=("id", "prompt", "note"), above="", between=""):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    text.write(above)
+    writer.writerow(header)
+    for row in ROWS:
+        text.write(between)
+        writer.writerow(row.values())
+    return text.getvalue().encode()
+
+
+def as_parquet():
+    file = io.BytesIO()
+    parquet.write_table(pyarrow.Table.from_pylist(ROWS), file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", LINES),
+        ("a.json", LINES),
+        ("a", LINES.replace(b"\n", b"\r\n \r\n")),
+        ("a.jsonl.gz", gzip.compress(LINES)),
+        ("a.jsonl.zst", pyarrow.compress(LINES, "zstd", asbytes=True)),
+        ("a.json", json.dumps(ROWS).encode() + b"\n"),
+        ("a.jsonl", b"\xef\xbb\xbf" + json.dumps(ROWS, indent=2).encode()),
+        ("a.json", "\n".join(json.dumps(row, indent=1) for row in ROWS).encode()),
+        ("a.parquet", as_parquet()),
+        ("a.csv", table()),
+        ("A.CSV.GZ", gzip.compress(table())),
+        ("a.tsv", table("\t")),
+        ("a.csv", b"\xef\xbb\xbf" + table(";", between=";;\n\n")),
+        ("a.csv", table("|", header=(" ID", "Prompt ", "note"))),
+        ("a.csv", table(above="Export of 2 January, by run\n\n")),
+        ("a.csv", table(above="Tasks,,\nRun:,7,\n,,\n")),
+        ("a.csv", table(";", above="sep=;\n")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_form_gives_the_same_records(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert [json.loads(raw) for _, raw in Input(str(tmp_path / name))] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl.gz", gzip.compress(LINES * 100)[:-30], "damaged or cut off"),
+        ("a.json", b'[{"a": 1},\n{"a": }]', "line 2: not valid JSON"),
+        ("a.json", b'[{"a": 1},\n', "cut off"),
+        ("a.jsonl", LINES.decode().encode("utf-16"), "not UTF-8"),
+        ("a.csv", b"id,prompt\n1,a\n2,b,c\n3,d\n", "line 3: 3 cells under 2 columns"),
+        ("a.csv", b'id,prompt\n1,"a\n2,b\n', "line 2"),
+        ("a.csv", b"id,prompt,Prompt\n1,a,b\n", "2 columns named 'prompt'"),
+        ("a.parquet", as_parquet()[:-20], "Parquet"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_file_names_its_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        list(Input(str(tmp_path / name)))
+
+
+def test_an_array_keeps_digits_and_lines_across_buffers():
+    items = [f'{{"n": 36893488147419103233, "f": 1.10, "pad": "{"x" * 900}{n}"}}' for n in range(3000)]
+    rows = list(decoders.json_values(io.BytesIO(("[\n" + ",\n".join(items) + "\n]").encode()), "a"))
+    assert rows == [(line, item.encode()) for line, item in enumerate(items, 2)]
+
+
+def test_globs_and_folders_name_each_file_once(tmp_path):
+    for name in ("b.jsonl", "a[1].jsonl", "README.md"):
+        (tmp_path / name).touch()
+    found = expand([tmp_path / "a[1].jsonl", tmp_path / "*.jsonl", tmp_path])
+    assert found == [str(tmp_path / "a[1].jsonl"), str(tmp_path / "b.jsonl")]
+    with pytest.raises(UserError, match="no such input file"):
+        expand([tmp_path / "*.csv"])
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text('=+-@ ;,"\n\tab', min_size=1), min_size=1, max_size=5))
+def test_a_sheet_holds_no_formula_and_reads_back(tmp_path_factory, texts):
+    path = tmp_path_factory.getbasetemp() / "sheet.csv"
+    write_sheet(path, ["item", "text", "label"], [(f"i{n}", text, "") for n, text in enumerate(texts)])
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        assert not [cell for row in csv.reader(file) for cell in row if cell.strip().startswith(tuple("=+-@"))]
+    assert [row["text"].strip() for _, row in read_sheet(path, ["item", "label"])] == [one.strip() for one in texts]
