@@ -43,8 +43,8 @@ def read_parts(patterns: Sequence[str], field: str | None, pipeline: Parser) -> 
                     yield Part(PurePath(location).name, item, name, text)
             except BadRecord:
                 raise UserError(
-                    f"item {number} of the benchmark {location} has no text to look for; name its field in "
-                    f"gates.contamination.field (it has: {', '.join(islice(read.data, 20))})"
+                    f"item {number} of the benchmark {location} has no text to look for; fill it in, or "
+                    f"name its field in gates.contamination.field (it has: {', '.join(islice(read.data, 20))})"
                 ) from None
 
 
