@@ -6,9 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 EXCERPT = 400
 PAGE = 6000
-MAX_FLAGS = 4
+MAX_FLAGS = 3
+"""Each flag is a bit about each document's text. With so few, one answer cannot hold even a letter of it."""
 MAX_ROWS = 200
 MAX_SQL = 10_000
+_LARGEST = 2**62
 
 Sql = Annotated[str, Field(min_length=1, max_length=MAX_SQL)]
 Count = Annotated[int, Field(ge=1, le=50)]
@@ -52,7 +54,7 @@ class DomainStats(Arguments):
     """A SQL condition on any column, text too."""
     order: Literal["hits", "rate", "documents"] = "hits"
     """What the hosts are ranked by."""
-    min_documents: int = Field(1, ge=1, le=2**62)
+    min_documents: int = Field(1, ge=1, le=_LARGEST)
     """Leave out hosts with fewer documents."""
     limit: int = Field(25, ge=1, le=MAX_ROWS)
     """How many hosts to show."""
@@ -106,7 +108,7 @@ class EvaluateDetector(Arguments):
 class OneDocument(Arguments):
     id: str | None = None
     """The document's id."""
-    row: int | None = Field(None, ge=0, le=2**62)
+    row: int | None = Field(None, ge=0, le=_LARGEST)
     """Its row, in place of the id. Ids may repeat; rows do not."""
 
     @model_validator(mode="after")
@@ -178,6 +180,10 @@ def describe(tool: str) -> tuple[str, dict[str, Any]]:
         if "anyOf" in argument:
             argument.update(argument.pop("anyOf")[0])
             del argument["default"]
-        if "patternProperties" in argument:
-            (argument["additionalProperties"],) = argument.pop("patternProperties").values()
+        # llama.cpp unrolls a length limit into its grammar, and then rejects the grammar. We still check it.
+        argument.pop("maxLength", None)
+        if argument.get("maximum") == _LARGEST:
+            del argument["maximum"]
+        if argument.pop("patternProperties", None):
+            argument["additionalProperties"] = {"type": "string"}
     return " ".join(schema.pop("description").split()), schema

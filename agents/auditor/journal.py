@@ -124,14 +124,14 @@ class Journal:
     def write(self, type: str, **fields: Any) -> Entry:
         """On disk before the model sees an answer, so no document is ever read and not listed."""
         entry = {"type": type, "at": time.time(), **fields}
+        if finding := entry.get("finding"):
+            self._save(finding["id"], finding)
         with (self.folder / TRACE).open("ab") as trace:
             trace.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
             trace.flush()
             os.fsync(trace.fileno())
         read = len(self.history.read)
         self.history.add(entry)
-        if finding := entry.get("finding"):
-            self._save(finding["id"], finding)
         if len(self.history.read) > read:
             self._list_read_documents()
         _replace(self.folder / SUMMARY, self.history.summary.model_dump_json(indent=2) + "\n")

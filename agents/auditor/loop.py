@@ -16,6 +16,7 @@ from assayline.schemas.errors import UserError
 from assayline.schemas.judge import Endpoint
 from assayline.schemas.waits import Waits
 
+OUT_OF_TURNS = "the turns were used up"
 _WARN_AT = 3
 
 
@@ -95,7 +96,7 @@ async def drive(tools: Tools, endpoint: Endpoint, turns: int, opening: str, show
                 journal.write("end", status="finished", reason="the model was done")
                 return
             if summary.turns >= turns:
-                journal.write("end", status="finished", reason="the turns were used up")
+                journal.write("end", status="finished", reason=OUT_OF_TURNS)
                 return
             if stopped:
                 talk.add(journal.write("told", content=prompt.CUT_OFF if talk.cut_off else prompt.NOTHING_SAVED))

@@ -98,6 +98,8 @@ def _spoil(
         defects.Page(at_path(data, paths[0]), _string(at_path(data, paths[1])), _string(data.get("language")))
         for data in records
     ]
+    if not all(isinstance(page.text, str) for page in pages):
+        raise UserError(f"`fields: {{text: {paths[0]}}}` must name a field that is in the files, to plant in it")
     if kind == "machine_translation":
         defects.machine_translation(pages, passages, rng)
     else:

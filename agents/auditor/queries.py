@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from assayline.agents.auditor.arguments import MAX_ROWS
 from assayline.agents.auditor.store import read_table, write_table
 from assayline.ledger.conditions import Conditions
-from assayline.ledger.marks import HIT, MISS
+from assayline.ledger.marks import HIT, OUTSIDE
 from assayline.ledger.rewrite import Typed
 from assayline.ledger.sql import CORPUS_TABLES, cause, connect, quoted, walk
 from assayline.schemas.errors import UserError
@@ -93,7 +93,7 @@ def aggregate(meta: Path, sql: str, within: States | None, flags: Mapping[str, S
     """This database holds no text, so neither a result nor an error can."""
     table = read_table(meta)
     for name, states in flags.items():
-        table = table.append_column(name, pa.array(states == HIT, mask=(states != HIT) & (states != MISS)))
+        table = table.append_column(name, pa.array(states == HIT, mask=states == OUTSIDE))
     if within is not None:
         table = table.filter(within == HIT)
     with _connect() as connection:

@@ -16,7 +16,7 @@ from assayline.agents.auditor.arms import sample_of, tools_of
 from assayline.agents.auditor.corpus import Corpus, open_corpus
 from assayline.agents.auditor.extra import require
 from assayline.agents.auditor.journal import Journal
-from assayline.agents.auditor.loop import drive
+from assayline.agents.auditor.loop import OUT_OF_TURNS, drive
 from assayline.agents.auditor.tools import Tools
 from assayline.schemas.audit import ARMS, Arm, AuditPlan, RunSetup, RunSummary
 from assayline.schemas.config import Config
@@ -85,13 +85,14 @@ def _run(corpus: Corpus, job: Job, sample: Sequence[int], turns: int, show: Show
         text_one_in=corpus.text_one_in,
     )
     with Journal(job.folder, setup) as journal:
-        if journal.history.summary.status != "finished":
+        summary = journal.history.summary
+        if summary.status != "finished" or (summary.reason == OUT_OF_TURNS and summary.turns < turns):
             tools, opening = Tools(corpus, journal, tools_of(job.arm)), prompt.BEGIN.format(turns=turns)
             if sample:
                 lines = "\n".join(orjson.dumps(one, default=str).decode() for one in tools.hand(sample))
                 opening = f"{prompt.HANDED.format(documents=lines)}\n\n{opening}"
             asyncio.run(drive(tools, job.endpoint, turns, opening, show))
-        return journal.history.summary
+        return summary
 
 
 def grid_of(plan: AuditPlan, models: Sequence[Endpoint], out: Path) -> list[Job]:

@@ -76,7 +76,9 @@ def test_a_subquery_on_metadata_works(call):
 
 def test_too_few_flags_to_spell_a_character(call):
     flags = {f"b{bit}": f"ascii(text) & {1 << bit} > 0" for bit in range(8)}
-    assert "at most 4" in call("aggregate", sql="FROM meta", flags=flags)["error"]
+    assert "at most 3" in call("aggregate", sql="FROM meta", flags=flags)["error"]
+    third_state = {"flag": "CASE WHEN text LIKE '%Brücke%' THEN NULL ELSE false END"}
+    assert call("aggregate", sql="SELECT DISTINCT flag FROM meta", flags=third_state)["rows"] == [[False]]
 
 
 def test_text_that_is_mapped_to_another_field_stays_text(tmp_path):

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from assayline.agents.auditor import prompt
+from assayline.agents.auditor.arguments import TOOLS, describe
 from assayline.agents.auditor.arms import sample_of
 from assayline.agents.auditor.journal import read_trace
 from assayline.agents.auditor.loop import drive
@@ -56,6 +57,11 @@ async def test_a_run_records_its_turns_inspections_and_cost(call):
     summary, requests = await run(call, script(calling(("schema", {}), ("sample_documents", {"n": 3})), calling(SAVE)))
     assert (summary.status, summary.turns, summary.inspections, summary.findings) == ("finished", 3, 3, ["farm"])
     assert summary.cost == pytest.approx(0.6) and len(requests[0]["tools"]) == 11
+
+
+def test_tool_schemas_hold_nothing_that_servers_reject():
+    schemas = json.dumps(list(map(describe, TOOLS)))
+    assert "selector" in schemas and not re.search(r"maxLength|anyOf|\$ref|patternProperties|\d{10}", schemas)
 
 
 def test_the_prompt_names_no_defect():
