@@ -1,3 +1,63 @@
+"""The dashboard, and the demo that ends on it."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from assayline.console.options import ConfigFile, FromDir
+
 app = typer.Typer()
+_PORT = 8765
+
+
+@app.command()
+def serve(
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 takes any free port.")] = _PORT,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Whoever can reach this address can read rejected records.")
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Answer only to this name, localhost and the address. May be repeated."),
+    ] = None,
+) -> None:
+    """Serve the read-only dashboard, /api/ledger, /metrics and /healthz."""
+    import sys
+
+    from assayline.agents.results import open_results
+    from assayline.console import logs, output
+    from assayline.console.dashboard import server
+    from assayline.console.running import until_stopped
+
+    logs.set_up(as_json=not sys.stderr.isatty())
+    with server.listen(host, port) as listener, open_results(config_file, from_dir, create=True) as results:
+        ready = f"The dashboard is at {server.url_of(listener)}"
+        serving = server.serve(results, listener, allow_host or (), lambda: output.say(ready))
+        until_stopped(serving, stopped_status=0)
+
+
+@app.command()
+def demo(
+    then_exit: Annotated[
+        bool, typer.Option("--exit", help="Go at full speed, print the ledger and stop when all is decided.")
+    ] = False,
+    write: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Only write the sample and its assayline.yaml, for `assayline run`."),
+    ] = None,
+    crawls: Annotated[int, typer.Option(min=1, max=500, metavar="N", help="Crawls of 200 records.")] = 96,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="P", help=f"The dashboard's. [default: {_PORT}, or any if it is taken]"),
+    ] = None,
+) -> None:
+    """Stream generated sample data through Kafka, Redis and a worker, and show it on the dashboard."""
+    from assayline.console import demo
+
+    if write:
+        demo.write_sample(write, crawls)
+    else:
+        demo.run(crawls, [_PORT, 0] if port is None else [port], then_exit)

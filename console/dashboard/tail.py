@@ -1,13 +1,16 @@
 """The newest records that were not accepted, read from the ends of their routes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
 
 from assayline.agents.rejects import excerpt
 from assayline.agents.results import Results
-from assayline.schemas.envelope import unpack
+from assayline.schemas.envelope import Output, unpack
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.messages import read_messages
 from assayline.schemas.verdict import Route
 from assayline.streams.store import Entry, Positions
 
@@ -29,6 +32,8 @@ class Rejected(NamedTuple):
     reasons: list[tuple[str, str]]
     votes: list[str]
     excerpt: str
+    answer: str
+    """The start of the response that the judge voted on."""
 
 
 class Tail:
@@ -82,4 +87,12 @@ class Tail:
             [(reason["code"][:_TEXT], reason["message"][:_TEXT]) for reason in verdict["reasons"][:_LIST]],
             verdict["judge"]["votes"][:_LIST] if verdict["judge"] else [],
             excerpt(self._results, output),
+            self._answer(output)[:_TEXT] if verdict["judge"] else "",
         )
+
+    def _answer(self, output: Output) -> str:
+        with suppress(BadRecord):
+            record = self._results.record(output)
+            answers = [turn.text for turn in read_messages(record.items("messages") or []) if turn.role == "assistant"]
+            return answers[-1] if answers else record.text("response") or ""
+        return ""

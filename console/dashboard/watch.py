@@ -69,6 +69,26 @@ class Reading(Generic[Value]):
             pause = max(_PAUSE, 2 * (time.thread_time() - began))  # A large ledger must not take a whole core.
 
 
+class Roll:
+    """Which workers are running. A report is timed by our clock from when it last changed, as theirs may differ."""
+
+    def __init__(self, reports: Callable[[], dict[str, Json]]) -> None:
+        self._reports = reports
+        self._heard: dict[str, tuple[float, float]] = {}
+
+    def running(self) -> dict[str, Json]:
+        reports, now, heard = self._reports(), time.time(), {}
+        for worker, status in reports.items():
+            at, when = self._heard.get(worker, (status["at"], min(now, status["at"])))
+            heard[worker] = status["at"], when if at == status["at"] else now
+        self._heard = heard
+        return {
+            worker: {key: value for key, value in status.items() if key != "at"}
+            for worker, status in sorted(reports.items())
+            if now - heard[worker][1] < _SILENT_SECONDS
+        }
+
+
 class Watch:
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -76,9 +96,8 @@ class Watch:
         self._reported: tuple[tuple[int, int], Json] | None = None
         self._counts: deque[tuple[float, int]] = deque()
         self._rate = 0.0
-        self._heard: dict[str, tuple[float, float]] = {}
         self._ledger = Reading(LEDGER, self._read_ledger, 5)
-        self._workers = Reading(WORKERS, self._read_workers, 5)
+        self._workers = Reading(WORKERS, Roll(results.workers).running, 5)
         self._rejected = Reading("the routes", Tail(results).newest, 15)
         # It waits for open transactions, and that of a worker that was killed stays open for ten seconds.
         self._lag = Reading(LAG, results.lag, 30)
@@ -108,9 +127,11 @@ class Watch:
 
     def _read_ledger(self) -> Json:
         results, now = self._results, time.time()
-        cells = results.cells(settled=True)
-        if results.store.id != self._store_id:
-            raise UserError("the folder now holds another run; start `assayline serve` again")
+        try:
+            cells = results.cells(settled=True)
+        finally:  # Reading on in another run's log may fail in any way, or not at all.
+            if results.store.id != self._store_id:
+                raise UserError("the folder now holds another run; start `assayline serve` again")
         moment = (results.position, int(now // 60))
         if self._reported is None or self._reported[0] != moment:
             self._reported = moment, report(cells, results.config, now)
@@ -124,16 +145,3 @@ class Watch:
             self._counts.popleft()
         then, earlier = self._counts[0]
         self._rate = (records - earlier) / max(1, now - then)
-
-    def _read_workers(self) -> dict[str, Json]:
-        """A report is timed by our clock from when it last changed, since the worker's clock may differ."""
-        reports, now, heard = self._results.workers(), time.time(), {}
-        for worker, status in reports.items():
-            at, when = self._heard.get(worker, (status["at"], min(now, status["at"])))
-            heard[worker] = status["at"], when if at == status["at"] else now
-        self._heard = heard
-        return {
-            worker: {key: value for key, value in status.items() if key != "at"}
-            for worker, status in sorted(reports.items())
-            if now - heard[worker][1] < _SILENT_SECONDS
-        }
