@@ -15,10 +15,13 @@ def advice(id: str, finding: Json) -> Json | None:
     draw = f"labels draw --finding {id}"
 
     def step(why: str, command: str) -> Json:
-        return {"why": why, "command": f"{command} --out sheet.csv" if command.startswith(draw) else command}
+        return {"why": why, "command": f"{command} --out sheet.csv" if "--finding" in command else command}
 
     if labels["relabel"]:
-        return step(f"{labels['old_rubric']:.0%} of its labels are under an old rubric", f"{draw} --relabel")
+        return step(
+            f"{labels['old_rubric']:.0%} of its labels are under an old rubric",
+            f"labels review --finding {id} --old-rubric",
+        )
     if labels["waiting"] and not finding["established"] and status != "rejected":
         return step(f"{labels['waiting']} drawn items have not come back", "labels import SHEET")
     if status == "unlabelled":

@@ -59,21 +59,26 @@ def words_of(rows: Sequence[Data]) -> list[int]:
 class Counter:
     """Remembers only which hashes are too large to be sampled, so it must not outlive a failed transaction."""
 
-    def __init__(self, config: Config, sampler: Sampler | None = None) -> None:
+    def __init__(self, config: Config, sampler: Sampler | None = None, sample: bool = True) -> None:
         self._salt = config.ledger.salt
         self._words = config.ledger.words
         self._sampler = sampler or Sampler()
+        self._sample = sample
 
     def count(self, decided: Sequence[Decided], now: float) -> Counted:
         tally = Tally()
+        samples, texts = self.add(decided, tally)
+        return Counted([*samples, *tally.events(now)], texts)
+
+    def add(self, decided: Sequence[Decided], tally: Tally) -> Counted:
+        """Gives the samples at once, and leaves the sums in `tally`."""
         fresh = [one for one in decided if one.previous is None]
         self._count_new(fresh, tally)
         if len(fresh) < len(decided):
             for one in decided:
                 if one.previous is not None:
                     self._count_revision(one, one.previous, tally)
-        samples, texts = self._sampler.take()
-        return Counted([*samples, *tally.events(now)], texts)
+        return Counted(*self._sampler.take())
 
     def _count_new(self, decided: Sequence[Decided], tally: Tally) -> None:
         records = [one.record or _UNREADABLE for one in decided]
@@ -106,7 +111,8 @@ class Counter:
                 hits.append(Hit(hash, series, verdict["crawl"], pattern, n_words, data, verdict["id"]))
         for (crawl, run, route, marks, outcome, bare), group in groups.items():
             tally.add(crawl, run, route, marks, outcome, bare, len(group), sum(group))
-        self._sampler.offer(hits, sum(len(record.raw) for record in records))
+        if self._sample:
+            self._sampler.offer(hits, sum(len(record.raw) for record in records))
 
     def _count_revision(self, one: Decided, previous: Json, tally: Tally) -> None:
         data = (one.record or _UNREADABLE).data

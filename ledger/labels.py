@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from typing import Literal, NamedTuple
 
 import orjson
@@ -14,8 +15,8 @@ Label = Literal["defect", "clean"]
 Mode = Literal["blind", "shown"]
 """Whether the sheet showed the model's proposal."""
 By = Literal["documents", "words", "judge"]
-SHOWN = "p"
-"""Ends an item's name on a sheet that shows the proposal."""
+SHEET_VERSION = 1
+"""Starts the name of every item."""
 
 
 class Answer(NamedTuple):
@@ -58,6 +59,7 @@ class Draw:
     by: By
     crawl: str | None
     at: float
+    rubric: str
     crawls: list[str] | None
     """Hashes of the crawls that had hits when it was made; None if there were too many to list."""
     hits: int
@@ -70,8 +72,13 @@ class Draw:
     items: list[Item] = field(default_factory=list)
 
 
-def answer_cell(item: str, mode: Mode, rubric: str, annotator: str) -> str:
-    return f"{item}|{mode}|{rubric}|{annotator.casefold()}"
+def answer_cell(item: str, answer: Answer) -> str:
+    return f"{item}|{answer.mode}|{answer.rubric}|{answer.annotator.casefold()}"
+
+
+def twin(name: str, number: int) -> str:
+    """The name of one of the items that share a row of a sheet."""
+    return f"{name}.{number}" if number else name
 
 
 class LabelBook:
@@ -96,7 +103,10 @@ class LabelBook:
             if one["ruling"]:
                 item = self.items[one["item"]]
                 item.ruling = Answer(one["after"], one["annotator"], one["rubric"], "blind", one["at"])
-                self.draws[item.draw].imported = True
+
+    def twins(self, name: str) -> list[Item]:
+        names = takewhile(self.items.__contains__, (twin(name, number) for number in count()))
+        return [self.items[one] for one in names]
 
     def imported(self, series: str) -> list[Draw]:
         """A sheet counts only once it has come back."""

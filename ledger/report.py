@@ -38,7 +38,7 @@ def report(cells: Cells, config: Config, now: float, *, union: Sequence[str] = (
             name: patterns.union(ids, book, standing(rubric)) if ids else None
             for name, ids in _unions(findings, union, books).items()
         },
-        "control": _control(book, rubric),
+        "control": _control(book, books.index.records, rubric),
         "next": [
             {"finding": id, **finding["next"]}
             for id, finding in sorted(findings.items(), key=lambda pair: -at_stake(pair[1]))
@@ -139,11 +139,10 @@ def _unions(findings: dict[str, Json], chosen: Sequence[str], books: Books) -> d
     return sets | ({"chosen": list(dict.fromkeys(chosen))} if chosen else {})
 
 
-def _control(book: labels.LabelBook, rubric: str) -> Json | None:
+def _control(book: labels.LabelBook, hits: dict[str, int], rubric: str) -> Json | None:
     """Defects among all records, whatever they match: what a finding's precision has to beat."""
     if CONTROL not in book.of_series:
         return None
-    hits = {item.crawl: 1 for draw in book.imported(CONTROL) for item in draw.items}
     labelled = Labelled(book.imported(CONTROL), hits, standing(rubric))
     quality = label_quality(book, CONTROL, labelled, hits, 0, rubric)
     kept = ("drawn", "labelled", "defects", "recovery", "waiting", "extremes", "annotators")

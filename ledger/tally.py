@@ -52,7 +52,8 @@ def outcome_of(verdict: Json) -> Outcome:
         if "judge" in stages:
             cells.append("failed:judge")
         if bucket:
-            cells.append(f"votes:{votes.count('compliant')}/{len(votes)}")
+            flags = judge.get("flags", votes.count("noncompliant"))
+            cells.append(f"votes:{len(votes) - flags}/{len(votes)}")
             seen += ["judge:noncompliant", "judge:nonunanimous"]
             if bucket == "unanimous_noncompliant" or ("judge.noncompliant" in codes and not verdict.get("person")):
                 hits.append("judge:noncompliant")
@@ -134,7 +135,7 @@ class Tally:
         row = self._runs[run]
         for name in ("calls", "input_tokens", "output_tokens"):
             row[f"{payee}:{name}"] += sign * int(spent.get(name) or 0)
-        if spent.get("cost") is not None:
+        if spent.get("cost"):
             row[f"{payee}:cost"] += sign * round(spent["cost"] * NANO)
 
     def events(self, now: float) -> list[bytes]:

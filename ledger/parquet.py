@@ -1,0 +1,219 @@
+"""Counts local Parquet files inside DuckDB, without making a Python object of each row.
+
+The selectors' SQL is the stream's own. Only how a field is read is said again here, for the column types where
+that is plain; for any other, `Unsupported` sends the caller to the path that reads record by record.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import duckdb
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb.func import PythonUDFType
+from numpy.typing import NDArray
+
+from assayline.ledger.books import host_squares
+from assayline.ledger.counting import MAX_WORDS
+from assayline.ledger.fields import Field, count_words
+from assayline.ledger.marks import HIT, MISS, Marks
+from assayline.ledger.parquet_sql import Columns, Unsupported, falsity
+from assayline.ledger.rewrite import typed
+from assayline.ledger.sampling import CONTROL, READABLE, SIZES, Hit
+from assayline.ledger.selectors import Selectors
+from assayline.ledger.shortlist import Shortlist
+from assayline.ledger.sql import CORPUS_TABLES, connect, literal, quoted
+from assayline.ledger.tally import HOST_BUCKETS, Outcome, Tally, bucket_of
+from assayline.schemas.config import Config
+from assayline.schemas.errors import BadRecord
+from assayline.schemas.events import encode, encode_split
+from assayline.schemas.record import DEFAULT, MAX_NAME, Parser
+
+_BATCH = 2**16
+_PER_NUMBER = 31
+"""States of two bits each that one integer holds."""
+Group = tuple[str, str, bool]
+"""A crawl, a run, and whether the records are bare."""
+
+
+class ParquetCount:
+    """Most rows have the same states. One query counts all rows, and one more returns only the unusual ones."""
+
+    def __init__(self, files: Sequence[str], config: Config, selectors: Selectors, sample: bool, spill: str) -> None:
+        self._config, self._selectors, self._sample = config, selectors, sample
+        columns = Columns(files, config)
+        self._source = f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning = false)"
+        self._connection = connect(threads=min(os.cpu_count() or 1, 8), files=files, spill=spill)
+        self._connection.create_function("count_words", _count_words, ["VARCHAR"], "BIGINT", type=PythonUDFType.ARROW)
+        host, words = typed("domain", {}, "text"), typed("n_words", {}, "integer")
+        counts_words = sample and config.ledger.words and bool(selectors.findings)
+        fields = {*selectors.conditions.fields, *host.fields, *(words.fields if counts_words else ())}
+        bare = " AND ".join(f"{columns.field(Field((name,), 'present'))} IS NULL" for name in READABLE)
+        select = [
+            *(f"{columns.field(field)} AS {field.name}" for field in sorted(fields, key=repr)),
+            f"{columns.name('crawl')} AS crawl, {columns.name('run_id')} AS run, {bare if sample else 'false'} AS bare",
+            "(file_index::BIGINT << 40) + file_row_number AS place",
+        ]
+        columns.name("id")
+        tables = (
+            f"{name} AS NOT MATERIALIZED (SELECT {', '.join(select)} FROM {self._source})" for name in CORPUS_TABLES
+        )
+        self._with, self._host = f"WITH {', '.join(tables)}", host.sql
+        self._words = f"greatest(0, {words.sql})" if counts_words else "0"
+        self._rest: defaultdict[Group, list[int]] = defaultdict(lambda: [0, 0])
+        self._buckets: dict[tuple[str, str], NDArray[np.int64]] = {}
+        self._shortlist = Shortlist()
+        self._marks: dict[tuple[int, ...], Marks] = {}
+        self._tally = Tally()
+        self.records = 0
+
+    def count(self, now: float, show: Callable[[int, float | None], None]) -> list[bytes]:
+        try:
+            self._count_all()
+            show(0, None)
+            usual = self._usual()
+            reader = self._connection.sql(self._unusual_rows(usual)).to_arrow_reader(_BATCH)
+            for batch in reader:
+                self._take(batch)
+                done = max(0.0, self._connection.query_progress() / 100)
+                show(int(done * self.records), done or None)
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise Unsupported(str(error)) from None
+        marks = self._selectors.marks_for("".join(map(str, usual)))
+        for group, (count, words) in self._rest.items():
+            if count:
+                self._add(group, marks, count, words)
+        sums = [
+            (crawl, series, int(counts.sum()), host_squares(int(counts.sum()), counts[:-1].tolist()))
+            for (crawl, series), counts in self._buckets.items()
+        ]
+        return [*encode_split(sums, lambda part: encode("clustering", sums=part)), *self._tally.events(now)]
+
+    def _count_all(self) -> None:
+        words = f"(SELECT crawl, run, bare, {self._words} AS words FROM meta)"
+        query = f"{self._with} SELECT crawl, run, bare, count(*), sum(words), max(words) FROM {words} GROUP BY ALL"
+        for crawl, run, bare, count, total, most in self._connection.execute(query).fetchall():
+            if max(len(crawl or ""), len(run or "")) > MAX_NAME or most > MAX_WORDS:
+                raise Unsupported("a value is out of range")
+            rest = self._rest[crawl or DEFAULT, run or DEFAULT, bare]
+            rest[0] += count
+            rest[1] += total
+            self.records += count
+
+    def _usual(self) -> list[int]:
+        """Each selector's commonest state other than a hit, going by the first rows. It bears only on speed."""
+        conditions, usual = self._selectors.conditions, [MISS] * len(self._selectors.findings)
+        places = [place for place, one in enumerate(conditions.typed) if not one.whole_corpus]
+        if places:
+            select = ", ".join(conditions.states_sql[place] for place in places)
+            rows = self._connection.execute(f"{self._with} SELECT {select} FROM meta LIMIT 256").fetchall()
+            for place, states in zip(places, zip(*rows, strict=True), strict=False):
+                usual[place] = max((state for state in range(4) if state != HIT), key=states.count)
+        return usual
+
+    def _unusual_rows(self, usual: list[int]) -> str:
+        conditions = self._selectors.conditions
+        tests = []
+        for one, state_sql, state in zip(conditions.typed, conditions.states_sql, usual, strict=True):
+            plain = falsity(one.sql) if state == MISS and not state_sql.startswith("CASE") else None
+            tests += plain or [f"{state_sql} = {state}"]
+        select = ["crawl, run, bare", f"{self._host} AS host", f"{self._words}::BIGINT AS words"]
+        for start in range(0, len(usual), _PER_NUMBER):
+            states = conditions.states_sql[start : start + _PER_NUMBER]
+            select.append(" | ".join(f"(({sql})::BIGINT << {2 * at})" for at, sql in enumerate(states)))
+        if self._sample:
+            hash = f"hash(place, {self._config.ledger.salt})"
+            readable = sum(count for (_, _, bare), (count, _) in self._rest.items() if not bare)
+            threshold = min(2**64 - 1, 2**64 * 2 * SIZES[CONTROL] // max(1, readable or self.records))
+            control = f"({hash} <= {threshold}{' AND NOT bare' if readable else ''})"
+            tests.append(f"NOT {control}")
+            select.append(f"place, {hash} AS hash, {control} AS control")
+        # Inside CASE, DuckDB stops at a row's first failing test and leaves the filter out of the file scan.
+        where = f"CASE WHEN {' AND '.join(dict.fromkeys(tests)) or 'true'} THEN 0 ELSE 1 END = 1"
+        return f"{self._with} SELECT {', '.join(select)} FROM meta WHERE {where}"
+
+    def _take(self, batch: pa.RecordBatch) -> None:
+        numbers = batch.columns[5 : 5 + -(-len(self._selectors.findings) // _PER_NUMBER)]
+        keys = [batch["crawl"], batch["run"], batch["bare"], *numbers]
+        groups = np.zeros(len(batch), np.int64)
+        for key in keys:
+            coded = pc.dictionary_encode(key, "encode")
+            if len(coded.dictionary) > 1:
+                groups = pc.dictionary_encode(groups * len(coded.dictionary) + coded.indices.to_numpy()).indices
+                groups = groups.to_numpy().astype(np.int64)
+        size = int(groups.max(initial=-1)) + 1
+        examples = np.empty(size, np.int64)
+        examples[groups] = np.arange(len(batch))
+        hosts = pc.dictionary_encode(batch["host"], "encode")
+        buckets = np.array([HOST_BUCKETS if host is None else bucket_of(host) for host in hosts.dictionary.to_pylist()])
+        cells = groups * (HOST_BUCKETS + 1) + buckets[hosts.indices.to_numpy()]
+        counts = np.bincount(cells, minlength=size * (HOST_BUCKETS + 1)).reshape(size, -1)
+        words = np.bincount(groups, batch["words"].to_numpy(), size).astype(np.int64).tolist()
+        described = []
+        for number, (crawl, run, bare, *states) in enumerate(
+            zip(*(key.take(examples).to_pylist() for key in keys), strict=True)
+        ):
+            group, marks, count = (
+                (crawl or DEFAULT, run or DEFAULT, bare),
+                self._marks_of(states),
+                int(counts[number].sum()),
+            )
+            self._add(group, marks, count, words[number])
+            self._rest[group][0] -= count
+            self._rest[group][1] -= words[number]
+            for series in marks.matched:
+                self._buckets[group[0], series] = counts[number] + self._buckets.get((group[0], series), 0)
+            described.append((group[0], bare, marks))
+        if self._sample:
+            self._shortlist.add(
+                described,
+                groups,
+                **{name: batch[name].to_numpy(False) for name in ("place", "hash", "words", "control")},
+            )
+
+    def _marks_of(self, numbers: list[int]) -> Marks:
+        if (marks := self._marks.get(tuple(numbers))) is None:
+            places = range(len(self._selectors.findings))
+            states = "".join(str(numbers[at // _PER_NUMBER] >> 2 * (at % _PER_NUMBER) & 3) for at in places)
+            marks = self._marks[tuple(numbers)] = self._selectors.marks_for(states)
+        return marks
+
+    def _add(self, group: Group, marks: Marks, count: int, words: int) -> None:
+        crawl, run, bare = group
+        outcome = Outcome(tuple(f"reason:finding.{id}" for id in marks.quarantining))
+        self._tally.add(
+            crawl, run, "quarantine" if marks.quarantining else "accepted", marks, outcome, bare, count, words
+        )
+
+    def sampled(self) -> Iterator[list[Hit]]:
+        """The rows that belong in a sample, read whole."""
+        chosen = self._shortlist.chosen()
+        if not chosen:
+            return
+        parser = Parser(self._config.format, self._config.fields)
+        self._connection.register("chosen", pa.table({"place": pa.array(list(chosen), pa.int64())}))
+        place = "(file_index::BIGINT << 40) + file_row_number"
+        # Python's datetime has no nanoseconds.
+        types = self._connection.execute(f"DESCRIBE FROM {self._source}").fetchall()
+        select = (quoted(name) + f"::VARCHAR AS {quoted(name)}" * ("_NS" in type) for name, type, *_ in types)
+        query = f"SELECT {place}, {', '.join(select)} FROM {self._source} WHERE {place} IN (FROM chosen)"
+        for batch in self._connection.sql(query).to_arrow_reader(2048):
+            hits = []
+            for at, row in zip(batch[0].to_pylist(), batch.remove_column(0).to_pylist(), strict=True):
+                try:
+                    record = parser.parse(orjson.dumps(row, default=str))
+                except BadRecord:
+                    continue
+                hits.append(chosen[at]._replace(data=record.data, id=record.id))
+            yield hits
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _count_words(texts: Any) -> Any:
+    return pa.array(count_words(texts.to_pylist()), pa.int64())
