@@ -15,7 +15,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class ValidityConfig(Conditional):
-    operational = frozenset({"concurrency", "isolation", "python", "readable", "command"})
+    operational = frozenset({"concurrency", "isolation"})
 
     executable: bool = False
     """The solution and its tests must compile, and the solution must load."""

@@ -33,7 +33,8 @@ class Difficulty:
             await self._sampler.__aexit__(*exception)
 
     async def check(self, record: Record) -> Result:
-        attempts, measured = read_attempts(record), {}
+        attempts = read_attempts(record)
+        measured: Json = {}
         if not attempts and self._sampler:
             attempts, measured = await self._sampler.sample(record)
         scored = [attempt for attempt in attempts if attempt.passed is not None]
@@ -42,8 +43,8 @@ class Difficulty:
         measured |= {"passed": passed, "scored": total, "unscored": len(attempts) - total}
         if not scored:
             return Result([reason("difficulty.no_attempts", self._why_none(attempts))], measured)
-        interval = wilson(passed, total)
-        measured |= {"pass_rate": passed / total, "low": interval[0], "high": interval[1]}
+        low, high = wilson(passed, total)
+        measured |= {"pass_rate": passed / total, "low": low, "high": high}
         if not passing:
             message = f"none of {total} attempts passed, so the task may be broken"
             return Result([reason("difficulty.never_solved", message, pass_rate=0.0)], measured)

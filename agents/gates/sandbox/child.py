@@ -115,7 +115,10 @@ def make_runs(job: dict[str, Any], first: int, runs: int, password: str) -> NoRe
     try:
         task = RUNTIMES[job["runtime"]](job)
         for number in range(first, runs):
-            status, assertions, message = task.run(number)
+            try:
+                status, assertions, message = task.run(number)
+            except OSError as error:
+                status, assertions, message = "failed", 0, str(error)
             if getpid() != me:
                 break
             word = password if status == "passed" else status

@@ -6,31 +6,35 @@ import inspect
 import os
 import sys
 import unittest
+from collections.abc import Callable
 from types import CodeType, ModuleType
-from typing import Any, Callable
+from typing import Any
 
 from assayline.agents.gates.sandbox.instrument import TESTS
 
 _PYTEST_MODULE = "test_assayline_task"
 _PYTEST_OPTIONS = "-x -q -s --tb=no --assert=plain -c /dev/null --rootdir=. --confcutdir=."
 _PYTEST_OFF = "cacheprovider faulthandler junitxml pastebin stepwise doctest"
-_HOOKS = frozenset(
-    "setup_method teardown_method setup_class teardown_class setup_function teardown_function "
-    "setup_module teardown_module".split()
-)
+_HOOKS = {f"{step}_{of}" for step in ("setup", "teardown") for of in ("method", "class", "function", "module")}
 
 
 def disarm_mains(uses_pytest: bool) -> None:
     """Tests often end by starting a runner that would exit the process. We run them afterwards anyway."""
-    unittest.main = _nothing  # type: ignore[misc, assignment]
+    unittest.main = _nothing  # type: ignore[assignment]
     if uses_pytest:
         import pytest
 
         pytest.main = _nothing
 
 
+class _Success(int):
+    """Stands for what either runner returns: an exit status, or an object with a result."""
+
+    result = unittest.TestResult()
+
+
 def _nothing(*arguments: Any, **options: Any) -> int:
-    return 0
+    return _Success(0)
 
 
 def run_defined(module: ModuleType, finished: set[CodeType], uses_pytest: bool) -> None:
@@ -62,7 +66,10 @@ def run_defined(module: ModuleType, finished: set[CodeType], uses_pytest: bool) 
         return
     for function in functions:
         _await(function())
-    cases.run(_Strict()).raise_first()  # type: ignore[attr-defined]
+    result = _Strict()
+    cases.run(result)
+    if result.first:
+        raise result.first
 
 
 def _needs_fixtures(function: Any) -> bool:
@@ -81,10 +88,10 @@ def _await(result: Any) -> None:
 class _Strict(unittest.TestResult):
     """Keeps the first exception itself, where its base keeps a text."""
 
-    _first: BaseException | None = None
+    first: BaseException | None = None
 
     def addError(self, test: Any, err: Any) -> None:
-        self._first = self._first or err[1]
+        self.first = self.first or err[1]
         self.stop()
 
     addFailure = addError
@@ -92,10 +99,6 @@ class _Strict(unittest.TestResult):
     def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
         if err:
             self.addError(test, err)
-
-    def raise_first(self) -> None:
-        if self._first:
-            raise self._first
 
 
 def _run_pytest(module: ModuleType, is_due: Callable[[Any], bool]) -> None:

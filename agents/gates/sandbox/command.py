@@ -38,7 +38,8 @@ class Command:
         self._process: asyncio.subprocess.Process | None = None
 
     async def run(self, job: Json) -> Json:
-        request = orjson.dumps({"version": VERSION, **job, "program": program(None, [], None, job)})
+        await self.close()
+        request = orjson.dumps({"version": VERSION, **job, "program": program(job)})
         seconds = _START_SECONDS + job["limits"]["wall_seconds"] * (1 + len(STUBS))
         try:
             status, printed, said = await asyncio.wait_for(self._call(request + b"\n"), seconds)
@@ -48,7 +49,7 @@ class Command:
             return _unavailable(f"cannot be started: {error}")
         if status:
             last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
-            return _unavailable(f"exited with status {status}. {last_line[:300]}".strip())
+            return _unavailable(f"exited with status {status}. {last_line[:300]}".strip()) | {"crashed": True}
         try:
             return Outcome.model_validate_json(printed).model_dump()
         except ValidationError:

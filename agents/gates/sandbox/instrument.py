@@ -76,7 +76,7 @@ class _Rewriter:
             indirect = indirect or "_call" in name or "_await" in name
             node.func = _tell("asserting", node.func, self._site(node, arguments, indirect), node.func)
         else:
-            if isinstance(node, ast.stmt) and not (kind is ast.Expr and _is_assertion(node.value)):
+            if isinstance(node, ast.stmt) and not (isinstance(node, ast.Expr) and _is_assertion(node.value)):
                 self._neighbours = {}
             for field in node._fields:
                 value = getattr(node, field, None)
@@ -102,7 +102,9 @@ class _Rewriter:
     def _site(self, node: Any, judged: list[Any], indirect: bool = False) -> int | None:
         lines = self._lines[node.lineno - 1 : node.end_lineno]
         lines[-1] = lines[-1][: node.end_col_offset]
-        text = b"".join(b"".join(lines)[node.col_offset :].split())
+        text = b"".join(lines)[node.col_offset :]
+        if b"'" not in text and b'"' not in text:
+            text = b"".join(text.split())
         before, outer, self._asserting = self._variables, self._asserting, True
         for each in judged:
             self.visit(each)

@@ -1,6 +1,7 @@
 """How a fork server is started: its interpreter, its environment, what it may read, and bubblewrap."""
 
 import functools
+import glob
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import orjson
 
 from assayline.schemas.errors import UserError
 from assayline.schemas.task_gates import ValidityConfig
+from assayline.schemas.verdict import Json
 
 INSIDE = (
     "linux", "syscalls", "broker", "scratch", "processes", "instrument", "witness", "collect", "stubs",
@@ -67,6 +69,12 @@ def load(sources):
     return [sys.modules.pop(name) for name in sources][-1]
 sys.path[:] = filter(None, sys.path)
 """
+_PROGRAM = """
+import os, subprocess, sys
+kept = {{name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}}
+boot, environment = {boot!a}, dict({environment!a}, **kept)
+subprocess.run([sys.executable, "-c", boot, boot], input={given!a}, env=environment, check=True)
+"""
 
 
 @functools.cache
@@ -75,9 +83,15 @@ def _sources() -> dict[str, str]:
     return {f"{__package__}.{name}": (folder / f"{name}.py").read_text("utf-8") for name in INSIDE}
 
 
-def program(*arguments: object) -> str:
-    """A Python program, needing nothing installed, that calls `server.serve` with these arguments."""
-    return f"{_LOADER}load({_sources()!a}).serve(*{arguments!a})\n"
+def boot_input(*arguments: object) -> bytes:
+    """What a new server reads first: its own code, and a call of `server.serve` with these arguments."""
+    source = f"{_LOADER}load({_sources()!a}).serve(*{arguments!a})\n"
+    return f"{len(source)}\n{source}".encode()
+
+
+def program(job: Json) -> str:
+    """A Python program, needing nothing installed, that does the job under its limits and prints the result."""
+    return _PROGRAM.format(environment=ENVIRONMENT, boot=_BOOT, given=boot_input(None, [], None, job))
 
 
 class Interpreter:
@@ -90,8 +104,10 @@ class Interpreter:
         for path in config.readable:
             if not os.path.exists(path):
                 raise UserError(f"gates.validity.readable: {path} does not exist")
+        prefixes += [os.path.realpath(prefix) for prefix in prefixes]
         paths = [
             *_SYSTEM_FILES.split(),
+            *glob.glob("/etc/python3*"),
             *(f"{root}/{name}" for root in ("/usr", "/usr/local") for name in _SYSTEM_FOLDERS),
             *(f"{root}/{name}" for root in prefixes for name in _INTERPRETER_FOLDERS),
             *map(os.path.abspath, config.readable),

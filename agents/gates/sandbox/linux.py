@@ -6,7 +6,8 @@ import contextlib
 import ctypes
 import os
 import struct
-from typing import Any, Iterable
+from collections.abc import Iterable
+from typing import Any
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 1, 4, 36
 SCOPES_SIGNALS = 6
@@ -43,7 +44,7 @@ def drop_privileges(folder: str, readable: list[str]) -> bool:
     """Leaves this process with no privilege. True if the kernel now counts its processes apart from others'."""
     keep = 0
     if os.geteuid() != 0:
-        alone = libc.unshare(_CLONE_NEWUSER) == 0
+        alone = not libc.unshare(_CLONE_NEWUSER)
     else:
         user = _leave_root(folder)
         alone = user >= _UNUSED_IDS

@@ -18,6 +18,8 @@ from assayline.agents.gates.sandbox.stubs import STUBS, find_targets, replace
 from assayline.agents.gates.sandbox.witness import Witness
 
 _SOLUTION, _FILE = "<solution>", "solution.py"
+_RECURSION_LIMIT = 1000 + 50
+"""Python's usual limit, and room for the frames beneath the task."""
 
 
 class PythonTask:
@@ -26,9 +28,9 @@ class PythonTask:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
         self._sources = {_SOLUTION: job["solution"], TESTS: job["tests"] or ""}
-        self._witness = Witness()
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._home, self._environment = os.getcwd(), len(os.environ)
+        self._witness, self._used = Witness(self._home), False
         self._broken = self._compile()
         sys.argv[:] = [_FILE]
         sys.path.insert(0, self._home)
@@ -59,6 +61,7 @@ class PythonTask:
             return "not_executable", 0, self._broken
         witness, module, loaded, stub = self._witness, self._new_module(), False, ""
         witness.reset()
+        used, self._used = self._used, True
         try:
             self._write_solution(self._job["solution"])
             exec(self._solution, vars(module))
@@ -77,6 +80,9 @@ class PythonTask:
             if self._job["run_tests"]:
                 self._test(module)
         except BaseException as error:
+            if used and not loaded:
+                # The solution cannot be loaded twice. With no report, the server repeats this run afresh.
+                os._exit(0)
             if not witness.failure:
                 unusable = isinstance(error, ModuleNotFoundError) or (not loaded and isinstance(error, Exception))
                 status = "not_executable" if unusable and not number else "failed"
@@ -90,6 +96,7 @@ class PythonTask:
         module = sys.modules["solution"] = sys.modules["__main__"] = ModuleType("solution")
         vars(module).update(__builtins__=builtins, __file__=os.path.join(self._home, _FILE))
         sys.stdin, sys.stdout, sys.stderr = self._streams
+        sys.setrecursionlimit(_RECURSION_LIMIT)
         random.seed(0)
         return module
 

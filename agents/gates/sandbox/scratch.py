@@ -3,10 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import glob
 import os
 import shutil
+import tempfile
+import time
 
 _BLOCK = 4096
+_PREFIX = "assayline-sandbox-"
+_SECONDS_TO_LOCK = 60
+
+
+def claim(parent: str | None) -> str:
+    """A new folder, locked for as long as this process lives."""
+    folder = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    return folder
+
+
+def sweep() -> None:
+    """Removes the folders of servers that were killed together with their workers."""
+    with contextlib.suppress(OSError):
+        for folder in glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), _PREFIX + "*")):
+            with contextlib.suppress(OSError, RecursionError), contextlib.ExitStack() as cleanup:
+                handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                cleanup.callback(os.close, handle)
+                if time.time() - os.fstat(handle).st_mtime > _SECONDS_TO_LOCK:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_files(files: dict[str, str]) -> None:

@@ -7,13 +7,15 @@ import gc
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
-from typing import Any, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from assayline.agents.gates.sandbox.child import MB, RUNTIMES, Confinement, is_last
-from assayline.agents.gates.sandbox.scratch import empty, free_bytes, remove
+from assayline.agents.gates.sandbox.scratch import claim, empty, free_bytes, remove
 from assayline.agents.gates.sandbox.watch import Unavailable, Unsupported, Watch
 
 _WARM = "bisect cmath collections copy dataclasses functools hashlib heapq itertools math operator string"
@@ -38,6 +40,8 @@ class Server:
 
     def answer(self, job: dict[str, Any]) -> dict[str, Any]:
         try:
+            if job["runtime"] == "shell" and not shutil.which("bash"):
+                raise Unavailable("shell tasks need bash, which is not installed")
             for _ in range(_KILLS):
                 status, assertions, message = self._run(job)
                 if status != "killed":
@@ -46,10 +50,8 @@ class Server:
             return {"status": "unavailable", "message": str(error)}
         except Unsupported as error:
             return {"status": "unsupported", "message": str(error)}
-        if status in ("over", "ended", "killed"):
-            status, message = "failed", "the task " + message
-        elif status == "timeout":
-            message = "the task " + message
+        if status in ("over", "ended", "killed", "timeout"):
+            status, message = "timeout" if status == "timeout" else "failed", "the task " + message
         # The same task gets the same verdict, to the letter.
         message = _ADDRESS.sub("", message.replace(self._home, "."))
         return {"status": status, "assertions": assertions, "message": message}
@@ -105,7 +107,7 @@ def serve(isolation: str | None, readable: list[str], parent: str | None, job: A
     requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
 
     def reply(message: dict[str, Any]) -> None:
         os.write(replies, json.dumps(message).encode() + b"\n")
@@ -113,7 +115,7 @@ def serve(isolation: str | None, readable: list[str], parent: str | None, job: A
     folder = None
     try:
         try:
-            folder = os.path.realpath(tempfile.mkdtemp(prefix="assayline-sandbox-", dir=parent))
+            folder = claim(parent)
         except OSError as error:
             return reply({"status": "unavailable", "message": f"cannot make a scratch folder: {error}"})
         try:

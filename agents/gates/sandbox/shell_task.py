@@ -13,7 +13,9 @@ from assayline.agents.gates.sandbox.scratch import write_files
 _SOLUTION, _TESTS = "../solution.sh", "../tests.sh"
 """Beside the task's folder, so that a task which lists its files finds only its own."""
 _ASSERTION = re.compile(
-    r"(\[\[?|test|diff|cmp|[ef]?grep|jq|pytest|python[\d.]*|(sha\d+|md5)sum (-c|--check))\s|\(\(.*(==|!=|[<>])"
+    r"(\[\[?|test|diff|cmp|[ef]?grep|jq -e|pytest|(sha\d+|md5)sum (-c|--check))(\s|$)"
+    r"|\(\(.*(==|!=|[<>])|python[\d.]*\s.*(assert|test|check)",
+    re.DOTALL,
 )
 _COMPARISON = re.compile(r"(\[\[?|test)\s")
 _VARIES = re.compile(r"[$`]|\s-([a-hkprsuwxGLNOS]|nt|ot|ef)\s")
@@ -21,7 +23,9 @@ _VARIES = re.compile(r"[$`]|\s-([a-hkprsuwxGLNOS]|nt|ot|ef)\s")
 _PRELUDE = r"""
 unset BASH_ENV
 declare -A __noted
+__tests=$0
 __note() {
+    [[ ${BASH_SOURCE[1]-} == "$__tests" && ($1 == ran || $BASH_SUBSHELL == 0) ]] || return 0
     local key="$1 $2 $BASH_COMMAND"
     if [[ $1 == failed || $BASH_COMMAND == *'$?'* || -z ${__noted[$key]-} ]]; then
         __noted[$key]=1
@@ -49,11 +53,11 @@ class ShellTask:
         if "solution.sh" in tests:
             write_files({"solution.sh": solution})
         for part, path in () if number else (("solution", _SOLUTION), ("tests", _TESTS)):
-            status, said = _bash(["-O", "extglob", "-n", path])
+            status, said = self._bash(["-O", "extglob", "-n", path])
             if status:
                 return "not_executable", 0, f"{part}: {said}"
         os.unlink(_TESTS)
-        status, said = _bash([_SOLUTION])
+        status, said = self._bash([_SOLUTION])
         if status:
             kind = "not_executable" if status in (126, 127) else "failed"
             return kind, 0, f"the solution exited with status {status}: {said}".rstrip(": ")
@@ -63,20 +67,22 @@ class ShellTask:
         with tempfile.TemporaryFile(dir="..") as log:
             write_files({_TESTS: tests, "../prelude.sh": _PRELUDE.replace("LOG", str(log.fileno()))})
             environment = {**os.environ, "BASH_ENV": "../prelude.sh"}
-            status, said = _bash([_TESTS], env=environment, pass_fds=[log.fileno()])
+            status, said = self._bash([_TESTS], env=environment, pass_fds=[log.fileno()])
             log.seek(0)
             assertions, false = _read_notes(log.read().decode(errors="replace"))
         if false or status:
             return "failed", assertions, false or f"the tests exited with status {status}: {said}".rstrip(": ")
         return "passed", assertions, "the tests pass with no solution at all" if number else ""
 
-
-def _bash(arguments: list[str], **options: Any) -> tuple[int, str]:
-    """The exit status and the end of the output. A pipe would be held open by a job in the background."""
-    with tempfile.TemporaryFile(dir="..", mode="a+b") as output:
-        status = subprocess.call(["bash", *arguments], stdout=output, stderr=output, **options)
-        output.seek(max(0, os.fstat(output.fileno()).st_size - 300))
-        return status, " ".join(output.read().decode(errors="replace").replace("../", "").split())
+    def _bash(self, arguments: list[str], **options: Any) -> tuple[int, str]:
+        """The exit status and the end of the output. A pipe would be held open by a job in the background."""
+        with tempfile.TemporaryFile(dir="..", mode="a+b") as output:
+            status = subprocess.call(["bash", *arguments], stdout=output, stderr=output, **options)
+            printed, limit = os.fstat(output.fileno()).st_size, self._job["limits"]["output_mb"]
+            if printed > limit * 2**20:
+                raise OSError(f"the task printed more than the limit of {limit} MB")
+            output.seek(max(0, printed - 300))
+            return status, " ".join(output.read().decode(errors="replace").replace("../", "").split())
 
 
 def _read_notes(log: str) -> tuple[int, str | None]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
 STUBS: list[tuple[str, Callable[[list[Any]], Any]]] = [
     ("None", lambda given: None),

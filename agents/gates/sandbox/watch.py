@@ -11,7 +11,6 @@ import struct
 import time
 from typing import Any
 
-
 from assayline.agents.gates.sandbox.child import MB, READY, REFUSED, Confinement, make_runs, shut_in
 from assayline.agents.gates.sandbox.processes import Usage, kill_all, reaped_cpu
 from assayline.agents.gates.sandbox.scratch import is_over
@@ -154,8 +153,8 @@ class Watch:
 
     def _ending(self, status: int) -> tuple[str, int, str]:
         if not self._ready:
-            kind = Unsupported if os.WIFEXITED(status) and os.WEXITSTATUS(status) == REFUSED else Unavailable
-            raise kind(f"cannot prepare a task: {self._tail.decode(errors='replace')}")
+            fault = Unsupported if os.WIFEXITED(status) and os.WEXITSTATUS(status) == REFUSED else Unavailable
+            raise fault(f"cannot prepare a task: {self._tail.decode(errors='replace')}")
         if not os.WIFSIGNALED(status):
             return "ended", 0, f"exited with status {os.WEXITSTATUS(status)} before the tests had finished"
         number = os.WTERMSIG(status)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from sys import _getframe
 from types import CodeType
-from typing import Any, Callable
+from typing import Any
 
 _PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, type, range))
 _CONTAINERS = (list, tuple, dict, set, frozenset)
@@ -21,7 +22,8 @@ _TASK_MODULES = ("solution", "__main__")
 
 
 class Witness:
-    def __init__(self) -> None:
+    def __init__(self, home: str) -> None:
+        self._home = home
         self.wildcards_allowed = False
         self.reset()
 
@@ -44,7 +46,8 @@ class Witness:
 
     def asserting(self, site: int | None, function: Any) -> Any:
         """A library's assertion, such as `assertEqual`. The task's own helpers count by what is in them."""
-        if getattr(function, "__module__", None) in _TASK_MODULES:
+        defined_in = getattr(getattr(function, "__code__", None), "co_filename", "")
+        if getattr(function, "__module__", None) in _TASK_MODULES or defined_in.startswith(self._home):
             return function
         line = _getframe(1).f_lineno
 

@@ -1,0 +1,115 @@
+"""The worker's handle on one fork server."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from asyncio.subprocess import PIPE, Process
+
+import orjson
+import psutil
+
+from assayline.agents.gates.sandbox.launch import BUBBLEWRAP_SCRATCH, ENVIRONMENT, Interpreter, boot_input
+from assayline.agents.gates.sandbox.scratch import remove
+from assayline.schemas.verdict import Json
+
+_EXIT_SECONDS = 30
+
+
+class ForkServer:
+    """Started when it is first needed, and again after it dies."""
+
+    def __init__(self, interpreter: Interpreter, isolation: str) -> None:
+        self._interpreter, self._isolation = interpreter, isolation
+        self._process: Process | None = None
+        self._gone: asyncio.Task[None] | None = None
+        self._folder: str | None = None
+        self._ready = False
+
+    async def run(self, job: Json) -> Json:
+        if not self._ready:
+            await self.close()
+            greeting = await self._start()
+            if greeting["status"] != "ready":
+                return greeting
+        return await self._ask(orjson.dumps(job) + b"\n")
+
+    async def _start(self) -> Json:
+        own_folder = self._isolation == "landlock"
+        try:
+            parent = tempfile.gettempdir() if own_folder else BUBBLEWRAP_SCRATCH
+        except OSError as error:
+            return {"status": "unavailable", "message": str(error)}
+        try:
+            self._process = await asyncio.create_subprocess_exec(
+                *self._interpreter.argv(self._isolation),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                env=ENVIRONMENT,
+                cwd="/",
+                # A signal to the worker's group must leave the server alive to clean up.
+                start_new_session=True,
+            )
+        except OSError as error:
+            lasting = isinstance(error, FileNotFoundError | PermissionError)
+            return {"status": "unsupported" if lasting else "unavailable", "message": str(error)}
+        self._gone = asyncio.create_task(self._outlive(self._process))
+        greeting = await self._ask(boot_input(self._isolation, self._interpreter.readable, parent))
+        self._ready = greeting["status"] == "ready"
+        self._folder = greeting.get("folder") if own_folder else None
+        return greeting
+
+    async def _ask(self, request: bytes) -> Json:
+        process, was_ready = self._process, self._ready
+        assert process and process.stdin and process.stdout and process.stderr
+        if not process.stdin.is_closing():
+            process.stdin.write(request)
+        line = await process.stdout.readline()
+        if line.endswith(b"\n"):
+            reply: Json = orjson.loads(line)
+            return reply
+        await self.close()
+        said = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
+        # One that gives up by itself before it is ready will do so again.
+        status = "unsupported" if process.returncode == 1 and not was_ready else "unavailable"
+        return {"status": status, "message": f"it stopped with status {process.returncode}. {said}".strip()}
+
+    async def _outlive(self, process: Process) -> None:
+        """Cleans up after a killed server at once, before its process id can be given to another."""
+        status = await process.wait()
+        self._ready = False
+        if status:
+            await asyncio.to_thread(_clean_up, process.pid, self._folder)
+
+    def hang_up(self) -> None:
+        """The server ends its task, removes its folder and exits, as it does when the worker dies."""
+        self._ready = False
+        if self._process and self._process.stdin and not self._process.stdin.is_closing():
+            self._process.stdin.transport.abort()
+
+    async def close(self) -> None:
+        process, gone = self._process, self._gone
+        if process is None or gone is None:
+            return
+        self.hang_up()
+        await asyncio.wait([gone], timeout=_EXIT_SECONDS)
+        if process.returncode is None:
+            process.kill()
+        await asyncio.wait([gone])
+        self._process = self._gone = self._folder = None
+
+
+def _clean_up(session: int, folder: str | None) -> None:
+    """What a killed server could not do. No task can leave the server's session."""
+    found = True
+    while found:
+        found = False
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getsid(pid) == session and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    os.kill(pid, signal.SIGKILL)
+                    found = True
+    if folder:
+        remove(folder)
