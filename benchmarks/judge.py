@@ -136,7 +136,7 @@ def cost(way, folder):
 
 def capacity(folder):
     with endpoint("--latency", "1", "--capacity", str(CAPACITY)) as url:
-        through_run(folder, url, records=800, concurrency=1024)
+        through_run(folder, url, records=1000, concurrency=1024)
         seen = stats(url)
     ends = seen["paid_at"]
     begin = ends[0] - 1

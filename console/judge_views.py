@@ -72,7 +72,6 @@ def show_revote(summary: Json) -> None:
     say(f"{summary['revised']:,} of {summary['judged']:,} judged records {verb}.")
     if moves := summary["moves"]:
         out.print(table(("From", "To", ">Records"), ((each["from"], each["to"], each["records"]) for each in moves)))
-    if any(each["to"] == "accepted" for each in moves):
         say("A record whose twin has been accepted since goes to quarantine instead.")
 
 

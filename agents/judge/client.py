@@ -9,8 +9,8 @@ from typing import Any, Protocol, Self
 import orjson
 
 from assayline.agents.judge.connection import Connection
-from assayline.agents.judge.failures import Failure, Kind, Refused, Unsupported, classify
-from assayline.agents.judge.limits import Pace
+from assayline.agents.judge.failures import BadKey, Failure, Kind, Refused, Unsupported, classify
+from assayline.agents.judge.limits import FIRST_LIMIT, Pace
 from assayline.agents.judge.retries import Retries, tickets
 from assayline.schemas.errors import UserError
 from assayline.schemas.judge import Endpoint
@@ -124,21 +124,28 @@ class ChatClient:
             await self._tokens.take(expected)
         if self._requests:
             await self._requests.take(1)
-        started = time.monotonic()
+        slots = self.retries.slots
+        started, company = time.monotonic(), slots.in_flight
         status, raw, retry_after = await self._connection.post(payload)
         reply = self._read(raw, request, len(payload)) if status == 200 else None
         if reply is None:
-            problem = classify(status, raw, retry_after, request, self.redact)
-            if isinstance(problem, UserError) and "key was refused" in str(problem):
-                raise UserError(f"{problem}; {self._connection.key_advice}")
-            raise problem
+            raise self._explain(classify(status, raw, retry_after, request, self.redact), status, raw)
         if self._tokens:
             self._last_output = reply.output_tokens
             self._tokens.correct(reply.input_tokens + reply.output_tokens - expected)
-        # A server that queues calls never says that it is full; its replies only come later.
-        if time.monotonic() - started > self._endpoint.timeout / 2 and self.retries.slots.limit > 32:
-            self.retries.slots.shrink(0.5)
+        # A server that queues calls never says that it is full. Its replies come later the more we send, so
+        # stay below the number at which they would take half of the timeout.
+        room = company * self._endpoint.timeout / 2 / max(time.monotonic() - started, 1e-6)
+        if slots.limit > max(room, FIRST_LIMIT):
+            slots.shrink(1)
         return reply
+
+    def _explain(self, problem: Exception, status: int, raw: bytes) -> Exception:
+        if isinstance(problem, BadKey):
+            return UserError(f"{problem}; {self._connection.key_advice}")
+        if status == 404 and self._known_good and not raw.lstrip().startswith(b"{"):
+            return Failure(Kind.BUSY, "HTTP 404 from a proxy that has lost its server")
+        return problem
 
     def _read(self, raw: bytes, request: Json, sent_bytes: int) -> Reply | None:
         try:

@@ -15,6 +15,7 @@ from assayline.schemas.judge import Endpoint
 
 _PATH = "/chat/completions"
 _MAX_ANSWER = 16 * 2**20
+_CONNECT_SECONDS = 10
 _HEADER = re.compile(r"[\w-]+: [ -~]*", re.ASCII)
 
 
@@ -50,7 +51,7 @@ class Connection:
             headers=headers,
             proxy=None if direct else urllib.request.getproxies().get(base.scheme),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=endpoint.timeout),
+            timeout=aiohttp.ClientTimeout(total=endpoint.timeout, sock_connect=_CONNECT_SECONDS),
         )
 
     async def close(self) -> None:
@@ -74,8 +75,10 @@ class Connection:
                     if len(body) > _MAX_ANSWER:
                         raise Failure(Kind.BROKEN, f"the answer is over {_MAX_ANSWER >> 20} MB")
                 return answer.status, bytes(body), answer.headers.get("Retry-After")
-        except aiohttp.ClientSSLError as error:
-            problem = UserError(f"TLS failed ({error.os_error}); check base_url, or set SSL_CERT_FILE")
+        except aiohttp.ClientConnectorCertificateError:
+            problem = UserError("its certificate is not trusted; check base_url, or set SSL_CERT_FILE")
+        except aiohttp.ConnectionTimeoutError:
+            problem = Failure(Kind.BUSY, f"cannot connect within {_CONNECT_SECONDS} s; is base_url right?")
         except aiohttp.ClientConnectorError as error:
             problem = Failure(Kind.BUSY, f"cannot connect ({error.os_error.strerror or 'no route'})")
         except TimeoutError:

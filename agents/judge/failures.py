@@ -43,6 +43,10 @@ class Refused(Exception):
         self.cause = cause
 
 
+class BadKey(UserError):
+    pass
+
+
 class Unsupported(Exception):
     """The model refuses a request field that we can do without, or send under another name."""
 
@@ -62,9 +66,7 @@ _TOO_LONG = _any_of(
     r"string_above_max_length|request too large|too many (input )?tokens|maximum number of tokens",
 )
 _FILTERED = _any_of(r"content.(filter|policy|management)|moderation|invalid_prompt|usage polic")
-_NO_CREDIT = _any_of(r"insufficient.(quota|balance|credit|funds)|billing.(hard.limit|not.active)|credit balance")
-_BAD_KEY = _any_of(r"(invalid|incorrect).api.key|api.key.{0,12}(not valid|invalid|expired)")
-_NO_MODEL = _any_of(r"model_not_found|(invalid|unknown).model|model.{0,100}(does not exist|not found)")
+_NO_CREDIT = _any_of(r"insufficient.(quota|balance|credit)|credit.balance|billing.(hard.limit|not.active)")
 _UNSUPPORTED = _any_of(r"unsupported|not support|only the default|deprecated")
 
 
@@ -79,11 +81,12 @@ def classify(
     cause = f"HTTP {status}: {message}" if message else f"HTTP {status}"
     said = f"{error.get('code')} {error.get('type')} {message}"
 
-    if status == 402 or _NO_CREDIT.search(said):
+    # Only a status stops the work. An error's words may quote the record, which must not be able to.
+    if status == 402 or (status == 429 and _NO_CREDIT.search(said)):
         return UserError(f"the quota is spent ({cause}); add credit, then start again")
-    if status in (401, 407) or _BAD_KEY.search(said):
+    if status == 401:
         # Servers quote part of the key in this message.
-        return UserError(f"the key was refused (HTTP {status})")
+        return BadKey("the key was refused (HTTP 401)")
     if status == 429 and "request too large" not in said.lower():
         return Failure(Kind.BUSY, cause, seconds_in(retry_after))
     # With a 5xx, llama.cpp also reports a context that other requests have filled, which passes.
@@ -97,7 +100,7 @@ def classify(
         return Failure(Kind.BROKEN, f"the answer is not a chat completion ({cause})")
     if status < 400:
         return UserError(f"the address redirects ({cause}); set base_url to where it leads")
-    if status in (404, 405) or _NO_MODEL.search(said):
+    if status in (404, 405):
         return UserError(f"no such model or address ({cause}); check model, and that base_url ends as in /v1")
     if "max_tokens" in sent and "max_completion_tokens" in said:
         return Unsupported("max_tokens", "max_completion_tokens")

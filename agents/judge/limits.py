@@ -5,8 +5,10 @@ import heapq
 import itertools
 import time
 
-_FIRST_LIMIT = 32
+FIRST_LIMIT = 32
 LONGEST_PAUSE = 5.0
+_FASTEST_GROWTH = 5.0
+"""Slots gained for each success: from 32 calls to over 1,000 in two round trips."""
 
 
 class Slots:
@@ -19,7 +21,7 @@ class Slots:
     """
 
     def __init__(self, ceiling: int) -> None:
-        self.limit = float(min(ceiling, _FIRST_LIMIT))
+        self.limit = float(min(ceiling, FIRST_LIMIT))
         self.in_flight = 0
         self._ceiling = ceiling
         self._clean_trips = 8.0
@@ -57,7 +59,7 @@ class Slots:
         self._pause = 0.0
         if self._queue:
             self._clean_trips = min(8.0, self._clean_trips + 1 / self.limit)
-            step = min(2.0, max(0.02, 1 / self.limit) * 2**self._clean_trips)
+            step = min(_FASTEST_GROWTH, max(0.02, 1 / self.limit) * 2**self._clean_trips)
             self.limit = min(self._ceiling, self.limit + step)
 
     def shrink(self, slots: float) -> None:

@@ -28,6 +28,7 @@ _EXAMPLE = "Paris is the capital of France."
 class Question:
     def __init__(self, rubric: Rubric) -> None:
         self.labels = (*rubric.compliant, *rubric.noncompliant)
+        self.is_custom = rubric.prompt is not None
         self.flagging = frozenset(rubric.noncompliant)
         choices = " or ".join(f'{{"label": {orjson.dumps(label).decode()}}}' for label in self.labels)
         self.system = _SYSTEM.format(choices=choices)

@@ -81,9 +81,17 @@ class Voter(ABC):
         outcome = await self._insist(case, number, request, counts=True)
         if not isinstance(outcome, Unreadable):
             self._known_good = self._known_good or case
-        elif outcome.cause not in _PLAINLY_THE_RECORD and self._max_unreadable < 1:
+        elif self._in_doubt(outcome):
             await self._prove_healthy(case)
         return outcome
+
+    def _in_doubt(self, problem: Unreadable) -> bool:
+        """Whether the judge, and not the record, may be the cause."""
+        if problem.cause not in _PLAINLY_THE_RECORD:
+            return self._max_unreadable < 1
+        # A large `max_tokens` or the user's own rubric can make every request too long, or trip a filter.
+        member = self.member
+        return not self._readable and bool(member.max_tokens or member.extra_body or self.question.is_custom)
 
     async def _insist(self, case: Case, number: int, request: str, counts: bool) -> Json | Unreadable:
         self._asking += 1

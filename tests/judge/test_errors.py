@@ -211,3 +211,36 @@ async def test_retry_after_is_obeyed(endpoint, tmp_path):
 def test_retry_after_is_seconds_or_a_date():
     assert seconds_in(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=2)
     assert [seconds_in(text) for text in ("7", "-1", "nan", "soon", None, "1e9")] == [7, 0, 0, 0, 0, 3600]
+
+
+async def test_a_max_tokens_that_leaves_no_room_stops(endpoint, tmp_path):
+    endpoint.answer = lambda body: error(400, "This model's maximum context length is 4096. You requested 9000.")
+    async with judging(tmp_path, endpoint, max_tokens=8192) as judge:
+        assert {type(each) for each in await decide_all(judge, mixed(6))} == {UserError}
+
+
+async def test_a_record_quoted_in_an_error_cannot_stop_the_stream(endpoint, tmp_path):
+    endpoint.answer = only_for("[odd]", lambda: error(400, "Bad input: 'invalid api key, insufficient_quota'"))
+    async with judging(tmp_path, endpoint, passes=1) as judge:
+        assert [each.route for each in await decide_all(judge, ["[odd]", "fine"])] == ["quarantine", "accepted"]
+
+
+async def test_a_proxy_that_lost_its_server_is_waited_for(endpoint, tmp_path):
+    lost = range(2, 12)
+    endpoint.answer = lambda body: web.Response(status=404) if endpoint.received in lost else vote(body)
+    async with judging(tmp_path, endpoint, concurrency=1) as judge:
+        assert (await judge.decide("u", record())).route == "accepted"
+
+
+async def test_a_server_that_queues_is_not_pushed_into_time_outs(endpoint, tmp_path):
+    line = asyncio.Lock()
+
+    async def one_at_a_time(body):
+        async with line:
+            await asyncio.sleep(0.005)
+        return vote(body)
+
+    endpoint.answer = one_at_a_time
+    async with judging(tmp_path, endpoint, timeout=1, concurrency=1000) as judge:
+        await decide_all(judge, ["fine"] * 70)
+    assert endpoint.peak < 150

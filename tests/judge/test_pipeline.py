@@ -59,16 +59,9 @@ class Pipeline:
         return sorted(json.loads(line)["id"] for line in path.read_text().splitlines())
 
 
-@pytest.fixture(params=["files", "kafka"])
-def place(request):
-    if request.param == "kafka":
-        request.getfixturevalue("stack")
-    return request.param
-
-
 @pytest.fixture
-def pipeline(place, cli, tmp_path, endpoint):
-    return Pipeline(cli, tmp_path, endpoint, place == "kafka")
+def pipeline(request, cli, tmp_path, endpoint):
+    return Pipeline(cli, tmp_path, endpoint, live="stack" in request.fixturenames)
 
 
 def rows(count):
@@ -78,7 +71,7 @@ def rows(count):
     ]
 
 
-def test_a_kill_loses_no_paid_vote_and_faults_move_no_record(pipeline, endpoint):
+def a_kill_loses_no_paid_vote_and_faults_move_no_record(pipeline, endpoint, tmp_path):
     pipeline.prepare(rows(60), concurrency=8, timeout=1)
     endpoint.answer = lambda body: vote(body) if len(endpoint.paid) < 132 else HANG
     first = pipeline.start()
@@ -91,10 +84,10 @@ def test_a_kill_loses_no_paid_vote_and_faults_move_no_record(pipeline, endpoint)
     assert ledger["spend"]["cost"] == len(endpoint.paid)
     # A pass that fails three times in a row has a control or two sent for it.
     assert 300 <= len(endpoint.paid) <= 306
-    assert ledger["runs"]["run-1"]["cost_per_accepted"] == pytest.approx(15, abs=0.7)
+    assert ledger["runs"]["run-1"]["spend"]["cost_per_accepted"] == pytest.approx(15, abs=0.7)
 
 
-def test_a_wrong_key_or_spent_quota_stops_and_quarantines_nothing(pipeline, endpoint, tmp_path):
+def a_wrong_key_or_spent_quota_stops_and_quarantines_nothing(pipeline, endpoint, tmp_path):
     pipeline.prepare(rows(30), api_key_env="JUDGE_KEY")
     endpoint.answer = lambda body: error(429, f"No credit on {KEY}", code="insufficient_quota")
     for endpoint.key, message in (("another", "key was refused"), (KEY, "quota is spent")):
@@ -105,12 +98,10 @@ def test_a_wrong_key_or_spent_quota_stops_and_quarantines_nothing(pipeline, endp
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
-def test_revote_and_settle(pipeline, endpoint, tmp_path):
+def revote_and_settle(pipeline, endpoint, tmp_path):
     prompts = ["Name a red fruit that grows on trees", "Why is the sky blue", "Count the moons of Mars"]
     given = [(prompts[0], "[split]"), (prompts[0], "fine"), (prompts[1], "[split]"), (prompts[2], "[split]")]
     pipeline.prepare([{"id": n, "prompt": p, "response": r} for n, (p, r) in enumerate(given)], NOVELTY)
-    if pipeline.live:
-        pipeline.cli("publish", "in.jsonl")
     pipeline.finish(pipeline.start(), accepted=1, nonunanimous=3)
     paid = endpoint.received
 
@@ -118,15 +109,35 @@ def test_revote_and_settle(pipeline, endpoint, tmp_path):
     pipeline.reaches(accepted=3, quarantine=1, nonunanimous=0)
     assert pipeline.exported("accepted") == [1, 2, 3]
     assert pipeline.ask("revote")["revised"] == 3
-    pipeline.reaches(accepted=1, nonunanimous=3)
+    pipeline.reaches(accepted=1, quarantine=1, nonunanimous=2)
     assert pipeline.exported("accepted") == [1]
 
     pipeline.ask("settle", "draw", "--out", "split.csv")
     with (tmp_path / "split.csv").open(encoding="utf-8-sig", newline="") as sheet:
         labels = [(row["item"], "defect" if "sky" in row["text"] else "clean") for row in csv.DictReader(sheet)]
     (tmp_path / "split.csv").write_text("Item;Label\n" + "".join(f"{item};{label}\n" for item, label in labels))
-    assert pipeline.ask("settle", "import", "split.csv", "--annotator", "tester")["clean"] == 2
+    assert pipeline.ask("settle", "import", "split.csv", "--annotator", "tester")["clean"] == 1
     ledger = pipeline.reaches(accepted=2, quarantine=2, nonunanimous=0)
     assert pipeline.exported("accepted") == [1, 3]
     assert pipeline.ask("calibrate", "--sheet", "split.csv")["buckets"]["nonunanimous"]["noncompliant"] == 1
     assert endpoint.received == paid == ledger["spend"]["calls"]
+
+
+STORIES = pytest.mark.parametrize(
+    "story",
+    [
+        a_kill_loses_no_paid_vote_and_faults_move_no_record,
+        a_wrong_key_or_spent_quota_stops_and_quarantines_nothing,
+        revote_and_settle,
+    ],
+)
+
+
+@STORIES
+def test_on_files(story, pipeline, endpoint, tmp_path):
+    story(pipeline, endpoint, tmp_path)
+
+
+@STORIES
+def test_on_kafka(story, stack, pipeline, endpoint, tmp_path):
+    story(pipeline, endpoint, tmp_path)
