@@ -47,7 +47,7 @@ def show_grid(size: int, runs: Iterable[tuple["Job", RunSummary | UserError]]) -
 
 
 def _rate(count: int, size: int, rate: Json | None) -> str | None:
-    return f"{count:,}/{size:,} = {rate['estimate']:.2f} [{rate['low']:.2f}, {rate['high']:.2f}]" if rate else None
+    return f"{count:,}/{size:,} = {rate['estimate']:.1%} [{rate['low']:.1%}, {rate['high']:.1%}]" if rate else None
 
 
 def _caught(cell: Json) -> str | None:
@@ -80,7 +80,7 @@ def show_controls(report: Json) -> None:
     }
     say()
     out.print(table(("All usable findings", "95% interval"), ((name, _caught(one)) for name, one in lines.items())))
-    say(f"\nThe goal of {report['goal']} is {'met' if report['goal_met'] else 'not met'}.")
+    say(f"\nThe goal of {report['goal']:.0%} is {'met' if report['goal_met'] else 'not met'}.")
     say("This is recall on the plants, not on the corpus's own defects. Hits on the others may be such defects.")
 
 

@@ -34,8 +34,8 @@ class Column:
     path: tuple[str, ...]
     filled: int = 0
     types: set[type] = field(default_factory=set)
-    numeric: bool = True
-    """Whether every string in it is a number, as in a CSV file."""
+    words: int = 0
+    """How many of its values are strings that spell no number. A few, such as `n/a`, are read as NULL."""
     labels: set[str] | None = field(default_factory=set)
     """Its distinct strings, for as long as they are few and each is one short ASCII word."""
     spaced: bool = False
@@ -51,7 +51,7 @@ class Column:
             return "json"
         if self.types == {bool} or (self.types == {str} and self._spells_truth()):
             return "bool"
-        if self.path[-1] in _ADDRESSES or not self.numeric or not self.filled:
+        if self.path[-1] in _ADDRESSES or self.words * 2 >= self.filled:
             return "text"
         return "integer" if self.types == {int} else "number"
 
@@ -71,7 +71,7 @@ class Column:
         self.filled += len(values)
         self.types.update(map(type, values))
         strings = [value for value in values if type(value) is str]
-        self.numeric = self.numeric and all(as_number(value) is not None for value in strings)
+        self.words += list(map(as_number, strings)).count(None)
         if self.path[-1] == "id":
             self.spaced = self.spaced or any(map(_SPACE.search, strings))
         if self.labels is not None:

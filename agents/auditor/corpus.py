@@ -95,7 +95,9 @@ class Corpus:
             if name in self._content or name not in (*census.columns, *defined):
                 raise UserError(f"metadata: {name!r} is no column, or is one that holds documents")
         shown = [column for column in census.metadata(vouched) if column.name != ROW]
-        self._open = {column.name for column in (*shown, *(one for one in census.listed() if not one.filled))}
+        # The table has only the numbers of a column that also holds words, but a selector could read those too.
+        self._open = {column.name for column in shown if column.kind != "number" or not column.words}
+        self._open |= {column.name for column in census.listed() if not column.filled}
         wanted: dict[str, tuple[str, Any]] = {
             column.name: (".".join(map(quoted, column.path)), column.kind) for column in shown
         }

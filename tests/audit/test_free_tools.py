@@ -89,6 +89,13 @@ def test_text_that_is_mapped_to_another_field_stays_text(tmp_path):
         assert call("aggregate", sql="FROM meta")["columns"] == ["row", "n", "n_words", "n_chars", "n_lines"]
 
 
+def test_words_in_a_column_of_numbers_are_null(tmp_path):
+    path = write(tmp_path / "corpus.jsonl", ({"text": "a", "score": score} for score in ("0.5", 2, SECRET)))
+    with open_corpus([path], Config(), AuditPlan()) as corpus, audit_of(corpus, tmp_path / "audit") as call:
+        assert call("aggregate", sql="SELECT score FROM meta")["rows"] == [[0.5], [2], [None]]
+        assert "holds text" in call("run_detector", selector="(SELECT max(score) FROM meta) LIKE 'z%'")["error"]
+
+
 def test_no_file_is_read_or_written(call, corpus_file, tmp_path):
     made = tmp_path / "made"
     for sql in (
