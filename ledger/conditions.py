@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from assayline.ledger.fields import Reader
 from assayline.ledger.marks import HIT, MISS, NULL, OUTSIDE
-from assayline.ledger.rewrite import Typed, typed
+from assayline.ledger.rewrite import HOST_COLUMN, Typed, typed, with_host_column
 from assayline.ledger.sql import CORPUS_TABLES, BadSql, cause, connect, literal
 from assayline.schemas.errors import UserError
 from assayline.schemas.formats import Data
@@ -40,9 +40,12 @@ class Conditions:
         self.typed: list[Typed] = []
         self.states_sql: list[str] = []
         """For each condition, SQL over the fields' columns that gives its state."""
+        self._queries: list[str] = []
+        self._streamed: dict[int, tuple[int, int | None]] = {}
+        """For each condition that one record decides, its query and that of its scope."""
         self._lock = threading.Lock()
         if conditions:
-            self._connection = connect()
+            self._connection = connect(small=True)
         for place, condition in enumerate(conditions):
             name = names[place] if names else f"the condition {condition!r}"
             try:
@@ -52,8 +55,15 @@ class Conditions:
             if self.typed[-1].whole_corpus and not whole_corpus:
                 raise UserError(f"{name} cannot be used: it must be decided by one record alone")
         self.fields = sorted({field for one in self.typed for field in one.fields}, key=repr)
-        self._streamed = [place for place, one in enumerate(self.typed) if not one.whole_corpus]
-        self._streamed_fields = list({field for place in self._streamed for field in self.typed[place].fields})
+        self._reads_host = any(HOST_COLUMN in query for query in self._queries)
+        self._streamed_fields = [field for field in self.fields if any(field.name in sql for sql in self._queries)]
+
+    def _query(self, sql: str) -> int:
+        """The number of an expression among those that a batch is asked."""
+        sql = with_host_column(sql)
+        if sql not in self._queries:
+            self._queries.append(sql)
+        return self._queries.index(sql)
 
     def _add(self, condition: str, scope: str | None, columns: Mapping[str, str]) -> None:
         import duckdb
@@ -62,8 +72,8 @@ class Conditions:
         # TRY makes a value that cannot be converted NULL for its own record. It cannot hold a subquery.
         tried = f"({one.sql})" if one.has_subquery else f"TRY({one.sql})"
         state = f"coalesce({tried}::UTINYINT, {NULL}::UTINYINT)"
-        if scope:
-            within = typed(scope, columns)
+        within = typed(scope, columns) if scope else None
+        if within:
             state = f"CASE WHEN TRY({within.sql}) THEN {state} ELSE {OUTSIDE}::UTINYINT END"
             one = one._replace(fields=one.fields | within.fields, columns=one.columns | within.columns)
         self._connection.register("batch", Reader([{}]).table(list(one.fields)))
@@ -79,6 +89,8 @@ class Conditions:
             for field in one.fields:
                 message = message.replace(field.name, ".".join(map(str, field.path)))
             raise BadSql(message) from None
+        if not one.whole_corpus:
+            self._streamed[len(self.typed)] = self._query(tried), self._query(f"TRY({within.sql})") if within else None
         self.typed.append(one)
         self.states_sql.append(state)
 
@@ -92,18 +104,27 @@ class Conditions:
     def states(self, rows: Sequence[Data]) -> "States":
         """A row for each record and a column for each condition."""
         import numpy as np
+        import pyarrow
 
         states = np.full((len(rows), len(self.typed)), OUTSIDE, np.uint8)
         if rows and self._streamed:
-            table = Reader(rows).table(self._streamed_fields)
+            reader = Reader(rows)
+            table = reader.table(self._streamed_fields)
+            if self._reads_host:
+                table = table.append_column(HOST_COLUMN, pyarrow.array(reader.hosts(), pyarrow.large_string()))
+            answers = np.empty((len(self._queries), len(rows)), np.uint8)
             with self._lock:
-                self._evaluate(table, self._streamed, states)
+                self._evaluate(table, range(len(self._queries)), answers)
+            for place, (query, scope) in self._streamed.items():
+                within = slice(None) if scope is None else answers[scope] == HIT
+                states[within, place] = answers[query, within]
         return states
 
-    def _evaluate(self, table: "pyarrow.Table", places: list[int], states: "States") -> None:
+    def _evaluate(self, table: "pyarrow.Table", queries: Sequence[int], answers: "States") -> None:
         import duckdb
+        import numpy as np
 
-        select = ", ".join(f"{self.states_sql[place]} AS s{place}" for place in places)
+        select = ", ".join(f"{self._queries[query]} AS s{query}" for query in queries)
         try:
             self._connection.register("batch", table)
             result = self._connection.execute(f"SELECT {select} FROM batch").fetchnumpy()
@@ -111,17 +132,20 @@ class Conditions:
             raise
         except duckdb.Error:
             # Some errors pass through TRY. They must cost one answer of one record, whatever batch it is in.
-            if len(places) > 1:
-                for place in places:
-                    self._evaluate(table, [place], states)
+            if len(queries) > 1:
+                for query in queries:
+                    self._evaluate(table, [query], answers)
             elif (half := len(table) // 2) > 0:
-                self._evaluate(table.slice(0, half), places, states[:half])
-                self._evaluate(table.slice(half), places, states[half:])
+                self._evaluate(table.slice(0, half), queries, answers[:, :half])
+                self._evaluate(table.slice(half), queries, answers[:, half:])
             else:
-                states[:, places] = NULL
+                answers[queries[0]] = NULL
         else:
-            for place in places:
-                states[:, place] = result[f"s{place}"]
+            for query in queries:
+                column = result[f"s{query}"]
+                answers[query] = column
+                if (mask := getattr(column, "mask", None)) is not None:
+                    np.putmask(answers[query], mask, NULL)
 
     def over_corpus(self, batches: Iterable[Sequence[Data]], only: Sequence[int] | None = None) -> "States":
         """Like `states` for all the batches together, which subqueries see as the table `meta`.

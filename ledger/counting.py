@@ -95,7 +95,7 @@ class Counter:
                 outcome = outcome_of(verdict)
                 series += outcome.hits
                 tally.add_spend(verdict["run_id"], verdict, None)
-            bare = data.get("text") is None and is_bare(data)
+            bare = type(data.get("text")) is not str and is_bare(data)
             key = (verdict["crawl"], verdict["run_id"], verdict["route"], marks, outcome, bare)
             if group := groups.get(key):
                 group.append(n_words)

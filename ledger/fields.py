@@ -129,9 +129,12 @@ _SPACES = [b" \0" * (64 - used // 2) for used in range(128)]
 
 def host_of(data: Data) -> str | None:
     """The record's `domain`, as selectors see it."""
-    if (own := as_text(data.get("domain"))) is not None:
+    if (own := data.get("domain")) is not None and (own := as_text(own)) is not None:
         return own
-    url = data.get("url")
+    return _host_in(data.get("url"))
+
+
+def _host_in(url: Any) -> str | None:
     found = _HOST.match(url) if type(url) is str else None
     return found[1].lower() if found else None
 
@@ -180,12 +183,22 @@ class Reader:
 
     def values(self, field: Field) -> list[Any]:
         values = self._at(field.path)
-        if not set(map(type, values)) <= _AS_THEY_ARE.get(field.kind, {type(None)}):
+        types = set(map(type, values))
+        if field.kind == "number" and types <= {int, float}:
+            return list(map(float, values))
+        if not types <= _AS_THEY_ARE.get(field.kind, {type(None)}):
             values = list(map(_CONVERT[field.kind], values))
         if field.kind == "words":
             counts = iter(count_words([text for text in values if text is not None]))
             return [None if text is None else next(counts) for text in values]
         return values
+
+    def hosts(self) -> list[str | None]:
+        """Each record's `domain`."""
+        own = self.values(Field(("domain",), "text"))
+        if None not in own:
+            return own
+        return [_host_in(url) if host is None else host for host, url in zip(own, self._top("url"), strict=True)]
 
     def table(self, fields: Sequence[Field]) -> "pyarrow.Table":
         import pyarrow as pa

@@ -22,7 +22,7 @@ from assayline.ledger.counting import MAX_WORDS
 from assayline.ledger.fields import Field, count_words
 from assayline.ledger.marks import HIT, MISS, Marks
 from assayline.ledger.parquet_sql import Columns, Unsupported, falsity
-from assayline.ledger.rewrite import typed
+from assayline.ledger.rewrite import host_sql, typed
 from assayline.ledger.sampling import CONTROL, READABLE, SIZES, Hit
 from assayline.ledger.selectors import Selectors
 from assayline.ledger.shortlist import Shortlist
@@ -49,7 +49,7 @@ class ParquetCount:
         self._source = f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning = false)"
         self._connection = connect(threads=min(os.cpu_count() or 1, 8), files=files, spill=spill)
         self._connection.create_function("count_words", _count_words, ["VARCHAR"], "BIGINT", type=PythonUDFType.ARROW)
-        host, words = typed("domain", {}, "text"), typed("n_words", {}, "integer")
+        host, words = host_sql(), typed("n_words", {}, "integer")
         counts_words = sample and config.ledger.words and bool(selectors.findings)
         fields = {*selectors.conditions.fields, *host.fields, *(words.fields if counts_words else ())}
         bare = " AND ".join(f"{columns.field(Field((name,), 'present'))} IS NULL" for name in READABLE)

@@ -5,11 +5,13 @@ own, so neither the data nor another condition can change what a condition means
 """
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from assayline.ledger.fields import Field, Kind, Path
 from assayline.ledger.sql import CORPUS_TABLES, DERIVED, BadSql, Node, check, functions, parse, unparse, walk
 
+HOST_COLUMN = "derived_host"
 _MEASURES: dict[str, Kind] = {"n_words": "words", "n_chars": "size", "n_lines": "lines"}
 _CASTS = {"number": "DOUBLE", "integer": "BIGINT", "bool": "BOOLEAN", "time": "TIMESTAMPTZ"}
 _SAME_AS_ARGUMENTS = {"ifnull", "nullif", "greatest", "least", "min", "max", "if"}
@@ -37,6 +39,16 @@ def typed(condition: str, columns: Mapping[str, str], want: str = "bool") -> Typ
         return Typed(unparse(tree), frozenset(rewriter.fields), rewriter.used, rewriter.whole_corpus, subquery)
     except RecursionError:
         raise BadSql("it is nested too deeply") from None
+
+
+@cache
+def host_sql() -> Typed:
+    return typed("domain", {}, "text")
+
+
+def with_host_column(sql: str) -> str:
+    """The same, reading `domain` from `HOST_COLUMN`, so that it is worked out once for all conditions."""
+    return sql.replace(host_sql().sql, HOST_COLUMN)
 
 
 def _kind_of_type(name: str | None) -> str | None:

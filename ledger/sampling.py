@@ -19,8 +19,8 @@ READABLE = ("text", "prompt", "response", "messages", "solution", "tests")
 MAX_ID = 200
 
 _FIRST_IN_LINE = 500
-_TEXT_ALLOWANCE = 2**21
-_TEXT_SHARE = 0.1
+_TEXT_BUDGETS = {True: (8 * 2**20, 0.15), False: (2**20, 0.05)}
+"""For the texts that ordinary draws reach, and for the rest: bytes to start with, and a share of those seen."""
 _MAX_FIELD = 8000
 _MAX_POOLS = 200_000
 _BARE = 1 << 64
@@ -51,7 +51,7 @@ class Sampled(NamedTuple):
 
 def is_bare(data: Data) -> bool:
     """Whether the record has only metadata. Such records are drawn only when no other is there."""
-    return all(data.get(field) is None for field in READABLE)
+    return data.get("text") is None and all(data.get(field) is None for field in READABLE)
 
 
 def pool_row(kind: str, series: str, crawl: str = "") -> str:
@@ -86,13 +86,13 @@ class Sampler:
     """Passes on the records that could be in a pool, judging by those it has seen itself.
 
     The table keeps the smallest of what all samplers pass on. So forgetting is safe, and only writes more.
-    With `thrifty`, the texts that few draws reach are kept only up to a tenth of the bytes that went by; a
-    draw finds the others in the outputs.
+    With `thrifty`, texts are kept only up to a fifth of the bytes that went by; a draw finds the others in
+    the outputs.
     """
 
     def __init__(self, thrifty: bool = True) -> None:
         self._heaps: dict[Pool, list[int]] = {}
-        self._allowance = _TEXT_ALLOWANCE if thrifty else math.inf
+        self._allowances = {first: start if thrifty else math.inf for first, (start, _) in _TEXT_BUDGETS.items()}
         self._entries: list[list[Any]] = []
         self._texts: dict[str, bytes] = {}
 
@@ -115,7 +115,8 @@ class Sampler:
         return True
 
     def offer(self, hits: Iterable[Hit], bytes_seen: int = 0) -> None:
-        self._allowance += bytes_seen * _TEXT_SHARE
+        for first, (_, share) in _TEXT_BUDGETS.items():
+            self._allowances[first] += bytes_seen * share
         if len(self._heaps) > _MAX_POOLS:
             self._heaps = {pool: heap for pool, heap in self._heaps.items() if pool[0] != "crawl"}
         for hit in sorted(hits, key=lambda hit: hit.hash):
@@ -128,7 +129,7 @@ class Sampler:
                         needed |= self._enters(("first", pool[1], ""), rank, _FIRST_IN_LINE)
                     needed |= kind in ("words", CONTROL)
             if entered:
-                self._emit(hit, entered, True, needed or self._allowance > 0)
+                self._allowances[needed] -= self._emit(hit, entered, True, self._allowances[needed] > 0)
 
     def revise(self, hit: Hit, is_hit: bool) -> None:
         """A record that became a hit of these series, or stopped being one. It may have been seen before."""
@@ -140,13 +141,14 @@ class Sampler:
         if pools:
             self._emit(hit, pools, is_hit, is_hit)
 
-    def _emit(self, hit: Hit, pools: list[tuple[Pool, int]], is_hit: bool, with_text: bool) -> None:
+    def _emit(self, hit: Hit, pools: list[tuple[Pool, int]], is_hit: bool, with_text: bool) -> int:
+        """Returns the bytes of text that it kept."""
         doc = f"{hit.hash:016x}"
         places = [(kind, series, f"{rank:017x}") for (kind, series, _), rank in pools]
         self._entries.append([doc, hit.crawl, hit.id[:MAX_ID], hit.pattern, hit.words, is_hit, places])
         if with_text:
-            text = self._texts[doc] = stored_text(hit.data)
-            self._allowance = max(self._allowance - len(text), -_TEXT_ALLOWANCE)
+            self._texts[doc] = stored_text(hit.data)
+        return len(self._texts[doc]) if with_text else 0
 
     def take(self) -> tuple[list[bytes], dict[str, bytes]]:
         """The events and texts since the last call."""

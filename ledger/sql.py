@@ -44,9 +44,12 @@ class Signature(NamedTuple):
 
 
 def connect(
-    *, threads: int = 1, files: Sequence[str] = (), spill: str | None = None, memory: str = "1GB"
+    *, threads: int = 1, files: Sequence[str] = (), spill: str | None = None, memory: str = "1GB", small: bool = False
 ) -> "DuckDBPyConnection":
-    """A connection that reads only `files`, writes only under `spill`, and loads no extension."""
+    """A connection that reads only `files`, writes only under `spill`, and loads no extension.
+
+    `small` is for many queries of a batch each, where planning costs more than running.
+    """
     import duckdb
 
     connection = duckdb.connect(
@@ -59,7 +62,9 @@ def connect(
             "allow_community_extensions": False,
         }
     )
+    skipped = connection.execute("FROM duckdb_optimizers()").fetchall() if small else []
     for setting in (
+        f"disabled_optimizers = '{','.join(name for (name,) in skipped if name != 'expression_rewriter')}'",
         f"allowed_paths = [{', '.join(map(literal, files))}]",
         "python_enable_replacements = false",
         "enable_progress_bar = false",
