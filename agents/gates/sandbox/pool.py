@@ -102,6 +102,8 @@ class Sandbox:
                 crashes = crashes + 1 if alone else 0
                 if crashes == _CRASHES:
                     return {"status": "failed", "assertions": 0, "message": outcome["message"]}
+                # The next try gets a new server and folder, in case these are what is broken.
+                runner.hang_up()
                 if not self._closed:
                     self._waiting.add(runner)
                     self._waits.begin(_WAITING_FOR, outcome["message"])

@@ -7,6 +7,8 @@ import fcntl
 import glob
 import os
 import shutil
+import stat
+import subprocess
 import tempfile
 import time
 
@@ -21,6 +23,15 @@ def claim(parent: str | None) -> str:
     with contextlib.suppress(OSError):
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
     return folder
+
+
+def remove_at_exit(folder: str) -> None:
+    """Root is about to become a user who can empty the folder but not remove it, so a shell stays behind."""
+    if os.geteuid() == 0 and not os.stat(os.path.dirname(folder)).st_mode & stat.S_IWOTH:
+        watched, _held_until_exit = os.pipe()
+        script = 'exec 3<&0; (read _ <&3; rmdir "$0") >/dev/null 2>&1 &'
+        subprocess.run(["/bin/sh", "-c", script, folder], stdin=watched)
+        os.close(watched)
 
 
 def sweep() -> None:
@@ -79,5 +90,5 @@ def remove(path: str) -> None:
     if os.path.lexists(path):
         # What is left is closed to its owner, or nested too deeply for Python.
         script = 'chmod -R u+rwx "$0" 2>/dev/null; rm -rf "$0" 2>/dev/null'
-        os.spawnv(os.P_WAIT, "/bin/sh", ["sh", "-c", script, path])
+        subprocess.run(["/bin/sh", "-c", script, path])
     return None

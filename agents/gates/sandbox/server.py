@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from assayline.agents.gates.sandbox.child import MB, RUNTIMES, Confinement, is_last
-from assayline.agents.gates.sandbox.scratch import claim, empty, free_bytes, remove
+from assayline.agents.gates.sandbox.scratch import claim, empty, free_bytes, remove, remove_at_exit
 from assayline.agents.gates.sandbox.watch import Unavailable, Unsupported, Watch
 
 _WARM = "bisect cmath collections copy dataclasses functools hashlib heapq itertools math operator string"
@@ -107,7 +107,9 @@ def serve(isolation: str | None, readable: list[str], parent: str | None, job: A
     requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # Under bubblewrap the server is process 1, which a task can signal only where it has a handler.
+    if os.getpid() != 1:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
 
     def reply(message: dict[str, Any]) -> None:
         os.write(replies, json.dumps(message).encode() + b"\n")
@@ -116,6 +118,8 @@ def serve(isolation: str | None, readable: list[str], parent: str | None, job: A
     try:
         try:
             folder = claim(parent)
+            if isolation == "landlock":
+                remove_at_exit(folder)
         except OSError as error:
             return reply({"status": "unavailable", "message": f"cannot make a scratch folder: {error}"})
         try:
