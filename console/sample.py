@@ -15,7 +15,6 @@ from assayline.console import sample_tasks
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json
 
-CRAWLS = 96
 RECORDS_FILE = "sample.jsonl"
 _PAGES, _CHATS, _TASKS = 150, 45, 5
 _SEED = 2019
@@ -49,21 +48,22 @@ judge:
   rules: all  # Four phrase rules vote, so no model and no key is needed.
 findings:
   - id: content_farm
-    description: Pages from one family of hosts that mostly publish filler.
+    description: Pages from one family of hosts that mostly publish filler. {origin}
     selector: domain LIKE '%.farm.example'
     assertion: prevalence <= 0.06
   - id: betting_spam
-    description: Advertisements for betting, pasted into other pages.
+    description: Advertisements for betting, pasted into other pages. {origin}
     selector: text ILIKE '%free spins%'
   - id: very_short
-    description: Pages of under 20 words. Most turn out to be harmless notices.
+    description: Pages of under 20 words. Most turn out to be harmless notices. {origin}
     selector: n_words < 20
   - id: placeholder
-    description: A template that was published before it was filled in.
+    description: A template that was published before it was filled in. {origin}
     selector: text LIKE '%[INSERT %'
     action: quarantine
 """
-LABELLED = ("content_farm", "betting_spam", "very_short", "placeholder")
+_PLANTED = ("near you, click for", "FREE SPINS", "Page not found", "[INSERT NAME]")
+"""Words that only defective pages have."""
 
 _TOPICS = (
     "sourdough baking", "bicycle repair", "bird watching", "home composting", "letterpress printing", "rock climbing",
@@ -94,34 +94,36 @@ _ANSWERS = {
 class Crawl(NamedTuple):
     id: str
     records: list[Json]
-    defects: set[str]
-    """The texts of the pages that were made defective."""
 
 
-def configuration(name: str, validity: bool) -> str:
-    return _CONFIG.format(name=name, validity=_VALIDITY if validity else "")
+def configuration(name: str, validity: bool, origin: str = "Generated records.") -> str:
+    """`origin` ends each finding's description, so that it is shown beside the figures."""
+    return _CONFIG.format(name=name, origin=origin, validity=_VALIDITY if validity else "")
 
 
-def generate(crawls: int = CRAWLS) -> Iterator[Crawl]:
+def generate(crawls: int) -> Iterator[Crawl]:
     """A content farm flares up two thirds of the way through, and betting spam creeps up all along."""
     random = Random(_SEED)
     tasks = sample_tasks.tasks(random)
     for number in range(crawls):
         id = f"{2019 + number // 12}-{number % 12 + 1:02}"
         farm = {0: 0.26, 1: 0.34}.get(number - 2 * crawls // 3, 0.035)
-        pages = [_page(random, farm, 0.012 + 0.035 * number / crawls) for _ in range(_PAGES)]
         records = [
-            *(page for page, _ in pages),
+            *(_page(random, farm, 0.012 + 0.035 * number / crawls) for _ in range(_PAGES)),
             *(_chat(random) for _ in range(_CHATS)),
             *(next(tasks) for _ in range(_TASKS)),
         ]
         random.shuffle(records)
         stamp = {"crawl": id, "run_id": f"generator-{id[:4]}", "origin": "generated"}
         named = [{"id": f"{one['kind']}-{id}-{at}", **stamp, **one} for at, one in enumerate(records)]
-        yield Crawl(id, named, {page["text"] for page, defect in pages if defect})
+        yield Crawl(id, named)
 
 
-def write(folder: Path, validity: bool, crawls: int = CRAWLS) -> int:
+def label(text: str) -> str:
+    return "defect" if any(planted in text for planted in _PLANTED) else "clean"
+
+
+def write(folder: Path, crawls: int, validity: bool) -> int:
     """Writes the records and their configuration, and returns the number of records."""
     lines = [orjson.dumps(record) + b"\n" for crawl in generate(crawls) for record in crawl.records]
     files = {
@@ -137,28 +139,26 @@ def write(folder: Path, validity: bool, crawls: int = CRAWLS) -> int:
     return len(lines)
 
 
-def _page(random: Random, farm: float, betting: float) -> tuple[Json, bool]:
-    """A page, and whether it is a defect. Most selectors also catch some sound pages."""
+def _page(random: Random, farm: float, betting: float) -> Json:
+    """Most selectors also catch some sound pages, so that precision has something to say."""
     topic = random.choice(_TOPICS)
     host = f"site{random.randrange(3000)}.example"
     text = f"{random.choice(_WHO)} {random.choice(_DID)} {topic} {random.choice(_WHEN)}. {_advice(random)}"
     shares = {"farm": farm, "betting": betting, "short": 0.06, "placeholder": 0.008}
     (kind,) = random.choices([*shares, "sound"], [*shares.values(), 1 - sum(shares.values())])
-    luck, defect = random.random(), False
+    luck = random.random()
     if kind == "farm":
         host = f"tips{random.randrange(3000)}.farm.example"
-        if defect := luck < 0.85:
+        if luck < 0.85:
             text = f"Best {topic} tips! " + f"Top {topic} guide, cheap {topic} near you, click for {topic}. " * 3
     elif kind == "betting":
-        defect = luck < 0.55
-        text += " Claim 200 FREE SPINS tonight!" if defect else " The fair gave children free spins on the carousel."
+        text += " Claim 200 FREE SPINS tonight!" if luck < 0.55 else " Children get free spins on the carousel."
     elif kind == "short":
-        defect = luck < 0.2
-        text = f"Page not found: {topic}." if defect else f"The {topic} group meets in room {random.randint(1, 40)}."
+        text = f"Page not found: {topic}." if luck < 0.2 else f"The {topic} group meets on Fridays."
     elif kind == "placeholder":
-        defect, text = True, f"Welcome to [INSERT NAME], your home for {topic}. {text}"
+        text = f"Welcome to [INSERT NAME], your home for {topic}. {text}"
     url = f"https://{host}/{topic.replace(' ', '-')}/{random.randrange(10**5)}"
-    return {"kind": "page", "url": url, "text": text}, defect
+    return {"kind": "page", "url": url, "text": text}
 
 
 def _chat(random: Random) -> Json:

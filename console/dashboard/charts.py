@@ -11,6 +11,8 @@ from assayline.schemas.verdict import ROUTES, Json
 MOST_CRAWLS = 240
 """More would be thinner than the eye can tell apart."""
 _LEAST_SLOTS = 12
+_CRAWL_STYLES = ("rate", "open", "alarm", "mass", "alarm mass", "none")
+"""In the order of drawing."""
 
 
 class Chart(NamedTuple):
@@ -30,7 +32,7 @@ def by_minute(minutes: Sequence[Json], last: int, span: int) -> Chart:
     starts = range(last - 60 * (span - 1), last + 1, 60)
     counts = [[known[start][route] if start in known else 0 for route in ROUTES] for start in starts]
     top = _round_up(max(2, *map(sum, counts)))
-    paths = {
+    paths: dict[str, str] = {
         route: _bars(((at, sum(one[:layer]), sum(one[: layer + 1])) for at, one in enumerate(counts)), top)
         for layer, route in enumerate(ROUTES)
     }
@@ -49,28 +51,32 @@ def by_crawl(finding: Json, sizes: Json, incidents: Collection[str]) -> Chart:
     limits = [_limit_share(one, sizes.get(id)) for id, one in crawls]
     # A rare finding's limit is far above its rates, and must not flatten them.
     top = _round_up(min(1, max(max(rates), min(max(filter(None, limits), default=0), 8 * max(rates))) or 0.01))
-    bars: dict[str, list[tuple[int, float, float]]] = {"rate": [], "open": [], "alarm": [], "mass": [], "none": []}
+    bars: dict[str, list[tuple[int, float, float]]] = {style: [] for style in _CRAWL_STYLES}
     for at, (id, one) in enumerate(crawls):
+        alarm = id in incidents or one["guard"] in ALARMS
         if one["prevalence"] is None:
             bars["none"].append((at, 0, top))
-        elif id in incidents or one["guard"] in ALARMS:
-            bars["alarm"].append((at, 0, rates[at]))
         else:
-            bars["open" if one["guard"] == "open" else "rate"].append((at, 0, rates[at]))
+            bars["alarm" if alarm else "open" if one["guard"] == "open" else "rate"].append((at, 0, rates[at]))
         if one["mass"]:
-            bars["mass"].append((at, 0, one["mass"]["estimate"]))
+            bars["alarm mass" if alarm else "mass"].append((at, 0, one["mass"]["estimate"]))
     paths = {style: _bars(these, top) for style, these in bars.items()} | {"limit": _steps(limits, top)}
     scale = [f"{100 * top:g}%", f"{50 * top:g}%", "0"]
     tips = "\n".join(_crawl_tip(id, one) for id, one in crawls)
     return Chart(max(_LEAST_SLOTS, len(crawls)), paths, scale, (crawls[0][0], crawls[-1][0]), tips)
 
 
+def _limit(crawl: Json) -> float | None:
+    """The guard has two limits, and going over the lower is an incident."""
+    return min((limit for key in ("limit", "reference_limit") if (limit := crawl[key]) is not None), default=None)
+
+
 def _limit_share(crawl: Json, size: Json | None) -> float | None:
     """The limit is a count of hits. While a crawl arrives, it is the limit for the declared size."""
-    if crawl["limit"] is None:
+    if (limit := _limit(crawl)) is None:
         return None
     declared = size["expected"] if size and not size["closed"] else None
-    return float(crawl["limit"] / max(crawl["records"], declared or 0))
+    return float(limit / max(crawl["records"], declared or 0))
 
 
 def _crawl_tip(id: str, crawl: Json) -> str:
@@ -80,8 +86,8 @@ def _crawl_tip(id: str, crawl: Json) -> str:
     tip = f"{name}: {crawl['hits']:,} hits in {crawl['records']:,} records ({percent(crawl['prevalence'])})"
     if crawl["mass"]:
         tip += f", mass {interval(crawl['mass'])}{' (borrowed precision)' if crawl['borrowed'] else ''}"
-    if crawl["limit"] is not None:
-        tip += f", limit {math.floor(crawl['limit']):,} hits"
+    if (limit := _limit(crawl)) is not None:
+        tip += f", limit {math.floor(limit):,} hits"
     return f"{tip}, guard {words(crawl['guard'])}"
 
 

@@ -14,11 +14,19 @@ class Health(NamedTuple):
 
 def health(view: View) -> Health:
     waits = {what: why for status in view.workers.values() for what, why in status["waiting"].items()}
-    waiting = [f"Waiting for {what}: {why}" for what, why in sorted(waits.items())]
+    waiting = _by_cause("Waiting for", waits)
     if view.blind:
-        return Health("broken", [f"Cannot read {what}: {why}" for what, why in view.blind.items()] + waiting)
+        return Health("broken", _by_cause("Cannot read", view.blind) + waiting)
     if view.live and not view.workers:
         if any(view.lag.values()):
             return Health("broken", ["Records are waiting and no worker is running. Start `assayline worker`."])
         return Health("waiting", ["No worker is running, and no record is waiting for one."])
     return Health("waiting" if waiting else "ok", waiting)
+
+
+def _by_cause(opening: str, causes: dict[str, str]) -> list[str]:
+    """One server that is away holds up many things, and is named once."""
+    held: dict[str, list[str]] = {}
+    for what, why in sorted(causes.items()):
+        held.setdefault(why, []).append(what)
+    return [f"{opening} {', '.join(things)}: {why}" for why, things in held.items()]

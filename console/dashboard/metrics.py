@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import get_args
+from typing import Any, get_args
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -14,7 +14,8 @@ from assayline.schemas.verdict import ROUTES
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _MOST_REASONS = 200
 """A user's gate may make up any number of codes."""
-Samples = Mapping[tuple[str, ...], float | None] | Mapping[str, float | None] | float | None
+Samples = Mapping[Any, float | None] | float | None
+"""One value, or values by a label or by a tuple of labels."""
 
 
 def render(view: View) -> bytes:

@@ -109,7 +109,7 @@ async def serving(results: Results, listener: socket.socket, names: Collection[s
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        with watch.running():
+        async with watch.running():
             await web.SockSite(runner, listener).start()
             yield watch
     finally:

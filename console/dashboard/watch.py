@@ -1,11 +1,12 @@
 """Reads the pipeline in the background. Requests only look at the last readings, so many cost no more than one."""
 
+import asyncio
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from assayline.agents.results import Results
@@ -60,7 +61,8 @@ class Reading(Generic[Value]):
             began = time.thread_time()
             try:
                 self.value = self._read()
-                self._due, self._error = time.monotonic() + self._patience, None
+                # A ledger that is slow to work out is not thereby out of reach.
+                self._due, self._error = time.monotonic() + self._patience + 3 * (time.thread_time() - began), None
             except Exception as error:
                 if str(error) != self._error and not stop.is_set():
                     expected = isinstance(error, UserError | OSError)
@@ -115,15 +117,18 @@ class Watch:
             {one.what: problem for one in self._readings if (problem := one.problem())},
         )
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
         stop = threading.Event()
-        for reading in self._readings:
-            threading.Thread(target=reading.repeat, args=[stop], name=reading.what, daemon=True).start()
+        threads = [threading.Thread(target=one.repeat, args=[stop], daemon=True) for one in self._readings]
+        for thread in threads:
+            thread.start()
         try:
             yield
         finally:
             stop.set()
+            for thread in threads:  # Not for long: one may be waiting for a server that is away.
+                await asyncio.to_thread(thread.join, 0.5)
 
     def _read_ledger(self) -> Json:
         results, now = self._results, time.time()

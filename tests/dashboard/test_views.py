@@ -82,15 +82,15 @@ def test_minutes_without_decisions_keep_their_place():
     assert list(chart.paths.values()) == ["M1.1 100.0V25.0h.8V100.0z", "M1.1 25.0V0.0h.8V25.0z", ""]
 
 
-def test_an_arriving_crawl_is_drawn_under_the_limit_for_its_declared_size():
+def test_an_arriving_crawl_is_drawn_under_the_lower_limit_for_its_declared_size():
     def crawl(records, hits, guard, limit):
         counts = {"records": records, "hits": hits, "prevalence": hits / records}
-        return {**counts, "mass": None, "guard": guard, "limit": limit}
+        return {**counts, "mass": None, "guard": guard, "limit": limit, "reference_limit": limit and 60}
 
     crawls = {"a": crawl(100, 20, "jump", 10), "b": crawl(100, 0, None, None) | {"prevalence": None}}
-    crawls["c"] = crawl(100, 5, "open", 50)
+    crawls["c"] = crawl(100, 5, "open", 90)
     chart = charts.by_crawl({"crawls": crawls}, {"c": {"expected": 1000, "closed": False}}, ())
     assert chart.scale == ["20%", "10%", "0"]
-    assert chart.paths["limit"] == "M0 50.0h1M2 75.0h1"
+    assert chart.paths["limit"] == "M0 50.0h1M2 70.0h1"
     assert [style for style, path in chart.paths.items() if path] == ["open", "alarm", "none", "limit"]
     assert chart.tips.split("\n")[1] == "b: unmeasured"
