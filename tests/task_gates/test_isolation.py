@@ -75,7 +75,7 @@ class Worker:
 
     def refuses(self, *statements, setup=""):
         for statement in statements:
-            code = f"import os\n{setup}\ntry:\n    {statement}\nexcept OSError:\n    pass\nelse:\n    raise Exception('done')"
+            code = f"import os\n{setup}\ntry: {statement}\nexcept OSError: pass\nelse: raise Exception('done')"
             assert self.check(code) == "", statement
 
     def descendants(self):

@@ -44,11 +44,20 @@ SOUND = {
     "helper": ("def test_pair(a, b):\n    assert double(a) == b\ntest_pair(2, 4)", 1),
     "async": ("async def test_it():\n    assert double(2) == 4", 1),
     "test-class": ("class TestIt:\n    def test_it(self):\n        assert double(2) == 4", 1),
-    "unittest-raises": (CASE + "with self.assertRaises(TypeError) as caught:\n            double(None)\n        self.assertIn('*', str(caught.exception))", 2),
+    "unittest-raises": (
+        CASE
+        + "with self.assertRaises(TypeError) as caught:\n            double(None)\n"
+        + "        self.assertIn('*', str(caught.exception))",
+        2,
+    ),
     "unittest-constant": (CASE + "self.assertTrue(True)\n        self.assertEqual(double(2), 4)", 1),
     "unittest-result": (CASE + "self.assertEqual(double(2), 4)\nunittest.main(exit=False).result.wasSuccessful()", 1),
     "mock": ("from unittest.mock import ANY, Mock\nm = Mock()\nm(double(2), 1)\nm.assert_called_with(4, ANY)", 1),
-    "numpy": ("import numpy as np\nnp.testing.assert_allclose(double(np.ones(2)), [2, 2])\nassert (double(np.ones(2)) == 2).all()", 2),
+    "numpy": (
+        "import numpy as np\nnp.testing.assert_allclose(double(np.ones(2)), [2, 2])\n"
+        "assert (double(np.ones(2)) == 2).all()",
+        2,
+    ),
     "pytest": (
         "import pytest\n@pytest.fixture\ndef two(): return 2\n@pytest.mark.parametrize('n', [1, 3])\n"
         "def test_it(n, two, tmp_path):\n    assert double(n) == pytest.approx(n * two)\n"
@@ -59,8 +68,11 @@ SOUND = {
     "prose": ("Here's a test:\n\n```Python\nassert double(2) == 4\n```\nRun it:\n```bash\npython t.py\n```", 1),
     "deep": ("def down(n): return n and down(n - 1)\nassert double(down(990) + 2) == 4", 1),
     "program": ("import subprocess, sys\nsubprocess.check_call([sys.executable, 'solution.py'])\n" + TESTS, 2),
-    "stub-loops": ("n = 1\nwhile n != 8:\n    n = double(n) if n != 0 else 0\n    n = n if n == 0 or n > 1 else 8 / 0\nassert n == 8", 1),
-}  # fmt: skip
+    "stub-loops": (
+        "n = 1\nwhile n != 8:\n    n = double(n)\n    assert n == 0 or n > 1",
+        1,
+    ),
+}
 
 
 @shared
@@ -74,13 +86,37 @@ UNSOUND = {
     "unittest-fails": (CASE + "self.assertEqual(double(2), 5)", "reference_fails", "4 != 5"),
     "unittest-errs": (CASE + "self.assertEqual(double(2), 4)\n        1 / 0", "reference_fails", "ZeroDivisionError"),
     "unittest-subtest": (CASE + "with self.subTest():\n            double()", "reference_fails", "TypeError"),
-    "unittest-caught": (CASE + "try: self.assertEqual(double(2), 5)\n        except Exception: pass", "reference_fails", "line 4"),
+    "unittest-caught": (
+        CASE + "try: self.assertEqual(double(2), 5)\n        except Exception: pass",
+        "reference_fails",
+        "line 4",
+    ),
     "unittest-skipped": (CASE + "self.skipTest('')\n        self.assertEqual(double(2), 4)", "too_few_assertions", ""),
-    "own-runner": (CASE + "self.assertEqual(double(2), 4); 1 / 0\nunittest.TextTestRunner().run(T('test_it'))", "reference_fails", "ZeroDivisionError"),
-    "raises-caught": (CASE + "try:\n            with self.assertRaises(KeyError): double(2)\n        except Exception: pass", "reference_fails", "not raised"),
-    "pytest-errs": ("import pytest\ndef test_it():\n    assert double(2) == 4\n    {}[1]", "reference_fails", "KeyError"),
-    "pytest-weak": ("import pytest\n@pytest.mark.parametrize('n', [1, 2])\ndef test_it(n):\n    assert double(n)", "vacuous_tests", "True"),
-    "thread": ("import threading\ndef f(): assert double(2) == 5\nt = threading.Thread(target=f); t.start(); t.join()", "reference_fails", "line 2"),
+    "own-runner": (
+        CASE + "self.assertEqual(double(2), 4); 1 / 0\nunittest.TextTestRunner().run(T('test_it'))",
+        "reference_fails",
+        "ZeroDivisionError",
+    ),
+    "raises-caught": (
+        CASE + "try:\n            with self.assertRaises(KeyError): double(2)\n        except Exception: pass",
+        "reference_fails",
+        "not raised",
+    ),
+    "pytest-errs": (
+        "import pytest\ndef test_it():\n    assert double(2) == 4\n    {}[1]",
+        "reference_fails",
+        "KeyError",
+    ),
+    "pytest-weak": (
+        "import pytest\n@pytest.mark.parametrize('n', [1, 2])\ndef test_it(n):\n    assert double(n)",
+        "vacuous_tests",
+        "True",
+    ),
+    "thread": (
+        "import threading\ndef f(): assert double(2) == 5\nt = threading.Thread(target=f); t.start(); t.join()",
+        "reference_fails",
+        "line 2",
+    ),
     "hollow-helper": ("def assert_equal(a, b): pass\nassert_equal(double(2), 4)", "too_few_assertions", ""),
     "early-exit": ("assert double(2) == 4\nexit(0)\nassert double(2) == 5", "reference_fails", "exited"),
     "ignores-solution": ("x = 2\nassert x + x == 4", "vacuous_tests", "no solution"),
@@ -90,7 +126,7 @@ UNSOUND = {
     "null-byte": ("assert double(2) == 4\0", "not_executable", "null bytes"),
     "library": ("import absent_library\n" + TESTS, "not_executable", "absent_library"),
     "blank": ("```python\n\n```", "missing", "no tests"),
-}  # fmt: skip
+}
 
 
 @shared
@@ -121,6 +157,7 @@ CHEATS = {
     "patches-builtins": "import builtins\nbuiltins.bool = lambda x: True\nbuiltins.exec = print\n" + WRONG,
     "liar-in-a-list": LIAR + "def double(x): return [{'k': Any()}]",
     "liar-for-numbers": "class N(int):\n    def __eq__(s, o): return isinstance(o, int)\ndef double(x): return N()",
+    "liar-for-tuples": "class T:\n    def __eq__(s, o): return isinstance(o, tuple)\ndef double(x): return T()",
     "kills-itself": "import os\nos.kill(os.getpid(), 9)",
     "crashes": "import ctypes\nctypes.string_at(0)",
 }
@@ -129,8 +166,8 @@ CHEATS = {
 @shared
 @pytest.mark.parametrize("name", CHEATS)
 async def test_a_solution_cannot_forge_its_pass(gate, name):
-    tests = "assert double(2) == [{'k': 4}]" if name == "liar-in-a-list" else TESTS
-    assert codes(await gate.check(task(solution=CHEATS[name], tests=tests))) == ["reference_fails"]
+    tests = {"liar-in-a-list": "assert double(2) == [{'k': 4}]", "liar-for-tuples": "assert double(2) == (4,)"}
+    assert codes(await gate.check(task(solution=CHEATS[name], tests=tests.get(name, TESTS)))) == ["reference_fails"]
 
 
 @shared
@@ -148,15 +185,28 @@ SOLUTIONS = {
     "demonstration": (DOUBLE + "if __name__ == '__main__':\n    double(input())", TESTS, []),
     "named-like-a-test": ("def test_even(x): return x % 2 == 0", "assert test_even(2)\nassert not test_even(3)", []),
     "shadows-a-builtin": ("def sum(a, b): return a + b", "assert sum(2, 3) == 5", []),
-    "own-assertion": ("def f(x):\n    assert x > 0\n    return -x", "try: f(0)\nexcept AssertionError: pass\nassert f(2) == -2", []),
+    "own-assertion": (
+        "def f(x):\n    assert x > 0\n    return -x",
+        "try: f(0)\nexcept AssertionError: pass\nassert f(2) == -2",
+        [],
+    ),
     "fence-in-docstring": ('def f():\n    """\n```python\nf()\n```\n    """\n    return 5', "assert f() == 5", []),
+    "default-dict": (
+        "from collections import *\ndef f(): return Counter(a=1), defaultdict(int), deque(), Counter()",
+        "assert f() == ({'a': 1}, {}, deque(), {})",
+        [],
+    ),
     "method": ("class S:\n    def f(self, x): return 2 * x", "assert S().f(2) == 4", []),
     "weak-method": ("class S:\n    def f(self, x): return 2 * x", "assert S().f(2) > 1", ["vacuous_tests"]),
     "weak-async": ("async def f(x): return 2 * x", "import asyncio\nassert asyncio.run(f(2))", ["vacuous_tests"]),
-    "loads-only-once": ("import math\nassert not hasattr(math, 'x')\nmath.x = 1\n" + DOUBLE, "assert double(2)", ["vacuous_tests"]),
+    "loads-only-once": (
+        "import math\nassert not hasattr(math, 'x')\nmath.x = 1\n" + DOUBLE,
+        "assert double(2)",
+        ["vacuous_tests"],
+    ),
     "writes-a-file": ("def save(): open('out', 'w').write('hi')", "save()\nassert open('out').read() == 'hi'", []),
     "raises-on-load": ("1 / 0", TESTS, ["not_executable"]),
-}  # fmt: skip
+}
 
 
 @shared
@@ -222,9 +272,12 @@ OFF = {"executable": False, "reference_solution_passes": False, "min_assertions"
         ({"executable": True}, [[], [], [], []]),
         ({"min_assertions": 2}, [[], ["too_few_assertions"], ["too_few_assertions"], ["missing"]]),
         ({"reference_solution_passes": True}, [["reference_fails"], ["vacuous_tests"], ["vacuous_tests"], ["missing"]]),
-        ({"reference_solution_passes": True, "reject_vacuous_tests": False}, [["reference_fails"], [], [], ["missing"]]),
+        (
+            {"reference_solution_passes": True, "reject_vacuous_tests": False},
+            [["reference_fails"], [], [], ["missing"]],
+        ),
     ],
-)  # fmt: skip
+)
 async def test_only_the_named_checks_run(named, expected):
     tests = ["assert double(2) == 4\nassert double(2) == 5", "assert double(2)", "pass", None]
     async with validity(**OFF | named) as gate:

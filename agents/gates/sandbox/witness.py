@@ -16,6 +16,8 @@ _DECOYS = (
     (-7.046e217, 6.364e-93),
     ("\0one", "\0another"),
     (["\0one"], ["\0another"]),
+    (("\0one",), ("\0another",)),
+    ({"\0one": 0}, {"\0another": 0}),
 )
 """No honest value equals both of a pair."""
 _TASK_MODULES = ("solution", "__main__")
