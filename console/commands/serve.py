@@ -33,7 +33,8 @@ def serve(
     from assayline.console.running import until_stopped
 
     logs.set_up(as_json=not sys.stderr.isatty())
-    with server.listen(host, port) as listener, open_results(config_file, from_dir, create=True) as results:
+    opening = open_results(config_file, from_dir, create=True, reread=True)
+    with server.listen(host, port) as listener, opening as results:
         ready = f"The dashboard is at {server.url_of(listener)}"
         serving = server.serve(results, listener, allow_host or (), lambda: output.say(ready))
         until_stopped(serving, stopped_status=0)

@@ -19,7 +19,7 @@ def health(view: View) -> Health:
         return Health("broken", _by_cause("Cannot read", view.blind) + waiting)
     if view.live and not view.workers:
         if any(view.lag.values()):
-            return Health("broken", ["Records are waiting and no worker is running. Start `assayline worker`."])
+            return Health("broken", ["Records are waiting and no worker is running."])
         return Health("waiting", ["No worker is running, and no record is waiting for one."])
     return Health("waiting" if waiting else "ok", waiting)
 
