@@ -208,10 +208,11 @@ def test_the_worker_and_the_server_cannot_be_signalled(worker):
         ("x = bytearray(300 * 2**20)", "MemoryError"),
         ("open('big', 'wb').write(bytes(5 * 2**20))", "more than the limit of 4 MB"),
         ("for n in range(9): open(str(n), 'wb').write(bytes(2**20))", "more than the limit of 4 MB"),
+        ("for _ in range(150): os.mkdir('d'); os.chdir('d')", "100 levels of folders"),
         ("while True: print('x' * 9999)", "printed more than the limit of 1 MB"),
         ("for _ in range(40): os.fork() or time.sleep(60)\ntime.sleep(60)", "reference_fails|not_executable"),
     ],
-    ids=["cpu", "sleep", "memory", "file", "folder", "output", "processes"],
+    ids=["cpu", "sleep", "memory", "file", "folder", "depth", "output", "processes"],
 )
 def test_limits_hold(worker, code, expected):
     reasons = worker.check(f"import os, signal, time\n{code}")

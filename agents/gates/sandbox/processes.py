@@ -9,6 +9,8 @@ import signal
 import time
 
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_WAITING_FOR_THE_MACHINE = ([b"R"], [b"D"])
+"""The states of a thread that has or wants a core, and of one that waits for a disk."""
 
 
 def _read(path: str) -> bytes:
@@ -70,7 +72,7 @@ class Usage:
             self.memory += int(stat[21]) * _PAGE
             self.threads += int(stat[17])
             self.written += sum(map(int, _read(f"/proc/{pid}/io").split()[3:4]))
-            self.runnable = self.runnable or any(_stat(path)[:1] == [b"R"] for path in _threads(pid))
+            self.runnable = self.runnable or any(_stat(path)[:1] in _WAITING_FOR_THE_MACHINE for path in _threads(pid))
 
 
 def kill_all(group: int) -> None:

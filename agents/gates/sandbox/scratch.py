@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 
+MAX_DEPTH = 100
 _BLOCK = 4096
 _PREFIX = "assayline-sandbox-"
 _SECONDS_TO_LOCK = 60
@@ -56,16 +57,19 @@ def write_files(files: dict[str, str]) -> None:
 
 
 def is_over(folder: str, limit: int) -> bool:
-    """Whether the folder holds more than `limit` bytes. An empty file counts as one block."""
-    folders = [folder]
+    """Whether the folder holds more than `limit` bytes or `MAX_DEPTH` levels. An empty file is one block."""
+    folders = [(folder, 0)]
     while folders and limit >= 0:
-        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+        path, depth = folders.pop()
+        if depth > MAX_DEPTH:
+            return True
+        with contextlib.suppress(OSError), os.scandir(path) as entries:
             for entry in entries:
                 limit -= max(_BLOCK, entry.stat(follow_symlinks=False).st_size)
                 if limit < 0:
                     break
                 if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
+                    folders.append((entry.path, depth + 1))
     return limit < 0
 
 

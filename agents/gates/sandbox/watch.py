@@ -13,7 +13,7 @@ from typing import Any
 
 from assayline.agents.gates.sandbox.child import MB, READY, REFUSED, Confinement, make_runs, shut_in
 from assayline.agents.gates.sandbox.processes import Usage, kill_all, reaped_cpu
-from assayline.agents.gates.sandbox.scratch import is_over
+from assayline.agents.gates.sandbox.scratch import MAX_DEPTH, is_over
 
 _TICK = 0.05
 _STARVED = 20
@@ -106,7 +106,7 @@ class Watch:
                 continue
             self._reap()
             usage = Usage()
-            # Time spent waiting for a core is not counted, so that load cannot decide a verdict.
+            # Time spent waiting for a core or a disk is not counted, so that load cannot decide a verdict.
             asleep += 0 if usage.runnable else _TICK
             ticks += 1
             self.cpu = max(self.cpu, usage.cpu - self._cpu_before)
@@ -173,5 +173,9 @@ class Watch:
         limit = self._limits["disk_mb"] * MB
         too_much = written > _REWRITES * (limit + self._limits["output_mb"] * MB)
         if too_much or is_over(os.path.dirname(os.environ["HOME"]), limit):
-            return "over", 0, f"wrote more than the limit of {self._limits['disk_mb']} MB"
+            return (
+                "over",
+                0,
+                f"wrote more than the limit of {self._limits['disk_mb']} MB or {MAX_DEPTH} levels of folders",
+            )
         return None
