@@ -35,7 +35,7 @@ class Pipeline:
         with (self.folder / "log").open("ab") as log, subprocess.Popen(command, **self.options, stderr=log) as process:
             try:
                 yield process
-                assert process.poll() is None, (self.folder / "log").read_text()
+                assert not process.poll(), (self.folder / "log").read_text()
             finally:
                 process.kill()
 

@@ -1,8 +1,8 @@
 """Kafka to Kafka: 3.7 KB documents, seven selectors, routing and per-crawl counters in Redis, exactly once.
 
 Each contender is one process that works off the same backlog on four partitions of a warmed local broker. It is
-timed from its first commit to its last, so start-up is left out; CPU time is that
-process's own. Every contender's counts must agree. Faust gets a tenth of the documents.
+timed from its start to its last commit; CPU time is that process's own.
+Every contender's counts must agree. Faust gets a tenth of the documents.
 
 Latency is from a producer's send to a `read_committed` consumer's receipt, at half the peak rate just measured.
 """
@@ -39,16 +39,14 @@ def work_off(stack, source, count, command=None):
 
     def done():
         assert process.poll() is None, (pipeline.folder / "log").read_text()
-        return sum(max(0, place.offset) for place in group.committed(places)) / ends
+        return sum(max(0, place.offset) for place in group.committed(places))
 
     with pipeline.running([*command, pipeline.name] if command else [*ASSAYLINE, "worker"]) as process:
-        marks = []
-        for share in (0.001, 0.995):
-            reached = kafka.wait_for(lambda share=share: (now := done()) > share and now, 900, every=0.05)
-            marks.append((reached, sum(psutil.Process(process.pid).cpu_times()[:4]), time.perf_counter()))
+        began = time.perf_counter()
+        kafka.wait_for(lambda: done() >= ends - len(places), 900, every=0.05)  # Less the transactions' last marks.
+        timing = Timing(sum(psutil.Process(process.pid).cpu_times()[:4]), time.perf_counter() - began)
         time.sleep(3)
     group.close()
-    part, cpu, wall = (last - first for first, last in zip(*marks, strict=True))
     if command:
         hits = Counter()
         for cell, amount in client.hgetall(f"{pipeline.name}:cells").items():
@@ -59,7 +57,7 @@ def work_off(stack, source, count, command=None):
             {"": books["totals"]["records"]} | {name: one["hits"] for name, one in books["findings"].items()}
         )
     assert hits[""] == count, hits
-    return Timing(cpu / part, wall / part), +hits
+    return timing, +hits
 
 
 def latency(stack, rate, seconds=15):

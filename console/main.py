@@ -1,5 +1,6 @@
 """The `assayline` command."""
 
+import io
 import os
 import sys
 
@@ -38,6 +39,8 @@ def _before_any_command() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except UserError as error:

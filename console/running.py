@@ -1,7 +1,9 @@
 """Runs a command's long work so that Ctrl-C and SIGTERM let it clean up."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import signal
 from collections.abc import Awaitable
 from typing import TypeVar
@@ -25,4 +27,13 @@ def until_stopped(work: Awaitable[Result], stopped_status: int = 130) -> Result:
     # Records make many small objects and hardly any cycles, and the collector would visit them again and again.
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
+    _reuse_memory()
     return uvloop.run(main())
+
+
+def _reuse_memory() -> None:
+    """glibc hands each large buffer back to the kernel, and faulting it in again costs more than filling it."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        for setting, value in ((trim_threshold, 2**26), (mmap_threshold, 2**25), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)

@@ -7,6 +7,7 @@ from pathlib import Path
 import typer.main
 
 from assayline.console.main import app
+from assayline.schemas.audit import AuditPlan
 from assayline.schemas.config import Config
 from assayline.schemas.finding import Finding
 from assayline.schemas.record_fields import RecordFields
@@ -47,18 +48,13 @@ def commands(command, path):
         return
     arguments, shared, rows = [], [], []
     for one in command.params:
+        name, meaning = one.get_help_record(typer.Context(command)) or (one.name.upper(), "")
         if one.param_type_name == "argument":
-            arguments.append(name := (one.metavar or one.name.upper()))
-        elif known := [SHARED[flag] for flag in one.opts if flag in SHARED]:
+            arguments.append(name := name.split(" <")[0])
+        if known := [SHARED[flag] for flag in one.opts if flag in SHARED]:
             shared.append(f"[{known[0]}]")
-            continue
         else:
-            choices = "\\|".join(map(str, getattr(one.type, "choices", ())))
-            value = "" if one.is_flag else f" {one.metavar or choices or one.type.name.upper()}"
-            name = ", ".join([*one.opts, *one.secondary_opts]) + value
-        shown = one.default not in (None, False, ()) and not one.required
-        default = f" Default: `{one.default}`." if shown else " Required." * (one.required and name[0] == "-")
-        rows.append(f"| `{name}` | {cell(one.help)}{default} |")
+            rows.append(f"| `{cell(name)}` | {cell(meaning)} |")
     yield f"## {' '.join(path)}\n\n`assayline {' '.join([*path, *arguments, *shared])}`\n"
     yield inspect.cleandoc(command.help) + "\n"
     if rows:
@@ -104,7 +100,13 @@ def _items(schema):
 
 def references():
     config = Config.model_json_schema()
-    models = {"config": Config, "record": RecordFields, "verdict": Envelope, "finding": Finding}
+    models = {
+        "config": Config,
+        "record": RecordFields,
+        "verdict": Envelope,
+        "finding": Finding,
+        "audit-plan": AuditPlan,
+    }
     return {
         "commands.md": "\n".join([NOTICE, COMMANDS, *commands(typer.main.get_command(app), [])]),
         "configuration.md": "\n".join([NOTICE, CONFIGURATION, *sections(config, config, "", {})]),

@@ -28,8 +28,10 @@ def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator
         raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8")
     spelling = {_folded(column): column for column in known}
     separator, skip = _find_header(head, spelling)
+    names_line = "".join(head[skip : skip + 1])
+    spaced = names_line.count(f"{separator} ") == names_line.count(separator) > 0
     # Where tabs separate, nothing needs quoting, and many writers leave quotation marks as they are.
-    reader = csv.reader(chain(head, text), delimiter=separator, strict=separator != "\t")
+    reader = csv.reader(chain(head, text), delimiter=separator, strict=separator != "\t", skipinitialspace=spaced)
     line = 1
     try:
         names = next(islice(reader, skip, None), [])
@@ -39,7 +41,7 @@ def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator
                 raise UserError(f"{name} has {times} columns named {column!r}")
         line = reader.line_num + 1
         for number, cells in enumerate(reader, skip + 2):
-            if any(map(str.strip, cells)) and cells != names:
+            if any(map(str.strip, cells)) and cells not in (names, ["```"]):
                 if any(map(str.strip, cells[len(header) :])):
                     raise UserError(
                         f"{name}, line {line}: {len(cells)} cells under {len(header)} columns; "

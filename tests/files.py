@@ -22,7 +22,8 @@ ODD_ROWS = b"\n".join(
 
 
 def write_lines(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    with path.open("w") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
     return path
 
 

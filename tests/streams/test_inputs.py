@@ -54,6 +54,7 @@ def as_parquet():
         ("a.csv", table("|", header=(" ID", "Prompt ", "note"))),
         ("a.csv", table(above="Export of 2 January, by run\n\n")),
         ("a.csv", table(above="Tasks,,\nRun:,7,\n,,\n")),
+        ("a.csv", b'```csv\nid, prompt, note\n1, "Say ""a, b"";\nthen \xc3\xa9", x\n2, two, y\n```\n'),
         ("a.csv", table(";", above="sep=;\n")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,0 +1,13 @@
+"""Every benchmark, one after another: `make bench`. Name some to run only those."""
+
+import subprocess
+import sys
+
+ALL = ["stream", "files", "validity", "novelty", "judge", "scan", "dashboard", "commands", "scale", "simulation"]
+
+failed = []
+for name in sys.argv[1:] or ALL:
+    print(f"\n## {name}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+        failed.append(name)
+sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
