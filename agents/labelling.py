@@ -143,7 +143,7 @@ def draw(results: Results, request: Request, out: Path, show: Progress = lambda 
             raise
         sheet.items = len(names)
     elif choices:
-        raise UserError("every sampled record has been drawn; `labels review` writes drawn items again")
+        raise UserError("no sampled record with a text is left to draw; `labels review` writes drawn items again")
     return sheet
 
 
@@ -163,11 +163,14 @@ def review(
         for item in draw.items
         if item.doc not in drawer.books.rows["erased"]
         and (not old_rubric or ((answer := item.standing(rubric)) and answer.rubric != rubric))
-        and (not proposal or item.doc in proposals)
+        and (not proposal or (draw.imported and item.doc in proposals))
     ]
     if not items:
         lacking = "label under an old rubric" if old_rubric else "drawn item"
-        raise UserError(f"{finding} has no {lacking}" + (" with a proposal; see `labels draw --by judge`" * proposal))
+        raise UserError(
+            f"{finding} has no {lacking}"
+            + (" with a proposal on an imported sheet; see `labels draw --by judge`" * proposal)
+        )
     items = random.sample(items, min(size or len(items), len(items)))
     texts = _texts(results, {item.doc for item in items})
     rows = [

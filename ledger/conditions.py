@@ -84,6 +84,9 @@ class Conditions:
             if kind != "BOOLEAN":
                 raise BadSql(f"it gives {kind}, not true or false")
             self._connection.execute(f"WITH {tables} SELECT {state} FROM meta").fetchall()
+            # Outside TRY and on no rows, only what is wrong for every record fails, such as a bad pattern.
+            self._connection.register("batch", Reader([]).table(list(one.fields)))
+            self._connection.execute(probe).fetchall()
         except duckdb.Error as error:
             message = cause(error)
             for field in one.fields:

@@ -7,6 +7,7 @@ import secrets
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import orjson
 
@@ -93,25 +94,17 @@ class Drawer:
         return Choice(series, "documents", crawl, self._unused(series, pool)[:size])
 
     def by_words(self, series: str, pool: Sequence[Sampled], size: int) -> Choice:
-        """With replacement, so that it stays in proportion when the sample is much of the pool."""
         done = {item.doc for draw in self.book.imported(series) if draw.by == "words" for item in draw.items}
-        choice, weights = Choice(series, "words", None, []), Counter[str]()
         whole = len(self._cells.read([pool_row("words", series)])[0]) < SIZES["words"]
-        for count, one in enumerate(_arrivals(pool, whole)):
-            new = one.doc not in done and one.doc not in weights
-            if (new and len(choice.records) == size) or count == _REPEATS * min(size + len(done), len(pool)):
-                break
-            weights[one.doc] += 1
-            if new:
-                choice.records.append(one)
-        choice.weights = dict(weights)
-        return choice
+        weights = weights_by_words(pool, size, done, whole)
+        records = [one for one in pool if one.doc in weights and one.doc not in done]
+        return Choice(series, "words", None, records, weights=weights)
 
     def by_judge(self, series: str, pool: Sequence[Sampled], size: int, proposals: Mapping[str, str]) -> Choice:
         choice = Choice(series, "judge", None, [], proposals=dict(proposals))
         unused = [one for one in self._unused(series, pool) if one.doc in proposals]
         sizes = Counter(proposals.values())
-        for proposal, quota in _quotas(sizes, size).items():
+        for proposal, quota in quotas(sizes, size).items():
             waiting = [one for one in unused if proposals[one.doc] == proposal]
             taken = waiting[: max(quota, _LEAST_IN_A_STRATUM - (sizes[proposal] - len(waiting)))]
             choice.records += taken
@@ -172,26 +165,42 @@ class Drawer:
         return events, names
 
 
+def weights_by_words(pool: Sequence[Sampled], size: int, done: Collection[str], whole: bool) -> dict[str, int]:
+    """How often each record comes up until `size` that are not `done` have. `whole` says that no hit is left out.
+
+    The draw is with replacement, so that it stays in proportion when the sample is much of the pool.
+    """
+    weights, new = Counter[str](), 0
+    for one in islice(_arrivals(pool, whole), _REPEATS * min(size + len(done), len(pool))):
+        new += one.doc not in done and one.doc not in weights
+        if new > size:
+            break
+        weights[one.doc] += 1
+    return dict(weights)
+
+
 def _arrivals(pool: Sequence[Sampled], whole: bool) -> Iterator[Sampled]:
     """Each record ticks at random, as fast as it has words. The ticks, in order, are independent draws."""
     ticks = [(arrival(int(one.doc, 16), one.words), place) for place, one in enumerate(pool)]
     # After the last record's first tick, one that the pool does not hold could be next.
     until = math.inf if whole or not ticks else max(ticks)[0]
-    clocks = [random.Random(one.doc) for one in pool]
+    clocks: dict[int, random.Random] = {}
     heapq.heapify(ticks)
     while ticks and ticks[0][0] <= until:
         at, place = ticks[0]
         yield pool[place]
+        if place not in clocks:
+            clocks[place] = random.Random(pool[place].doc)
         heapq.heapreplace(ticks, (at + clocks[place].expovariate(pool[place].words), place))
 
 
-def _quotas(sizes: Mapping[str, int], total: int) -> dict[str, int]:
+def quotas(sizes: Mapping[str, int], total: int) -> dict[str, int]:
     """`total` shared out in proportion, with what is left over going to the largest remainders."""
     exact = {name: total * size / sum(sizes.values()) for name, size in sorted(sizes.items())}
-    quotas = {name: int(share) for name, share in exact.items()}
-    for name in sorted(exact, key=lambda name: quotas[name] - exact[name])[: total - sum(quotas.values())]:
-        quotas[name] += 1
-    return quotas
+    whole = {name: int(share) for name, share in exact.items()}
+    for name in sorted(exact, key=lambda name: whole[name] - exact[name])[: total - sum(whole.values())]:
+        whole[name] += 1
+    return whole
 
 
 def _judged_size(labelled: Labelled, proposals: Mapping[str, str], target: float) -> int | None:

@@ -21,6 +21,8 @@ Path = tuple[str | int, ...]
 
 HOST = r"^\s*(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//(?:[^/?#]*@)?(?:[wW]{3}\.)?(\[[^\]/]*\]|[^/?#:\s]*[^/?#:\s.])"
 """Reads the same in Python and in DuckDB."""
+PROSE = ("text", "prompt", "response", "content", "solution", "tests")
+"""Fields whose length is in characters even where they spell a JSON list."""
 _HOST = re.compile(HOST, re.ASCII)
 _NUMBER = re.compile(r"\s*[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)?\s*", re.ASCII)
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
@@ -183,6 +185,8 @@ class Reader:
 
     def values(self, field: Field) -> list[Any]:
         values = self._at(field.path)
+        if field.kind == "size" and field.path[-1] not in PROSE:
+            values = [items if type(items := _unpacked(value)) is list else value for value in values]
         types = set(map(type, values))
         if field.kind == "number" and types <= {int, float}:
             return list(map(float, values))

@@ -3,6 +3,9 @@
 import glob
 import re
 from pathlib import Path
+from typing import Any, cast
+
+from pydantic import TypeAdapter, model_validator
 
 from assayline.ledger.assertions import compiled
 from assayline.schemas.config import Config
@@ -14,6 +17,19 @@ SLICE = "slice:"
 """Starts the id of a static slice, which is counted like a finding and is never a hit."""
 MAX_FINDINGS = 1000
 _SENTENCE = re.compile(r"(?:\b[^\W\d_]+\s+){4}")
+
+
+class _FindingFile(Finding):
+    """One finding, or a list of them. Loading it gives a list."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _one_or_several(cls, given: Any, _: Any) -> Any:
+        return (
+            TypeAdapter(list[Finding]).validate_python(given)
+            if isinstance(given, list)
+            else [Finding.model_validate(given)]
+        )
 
 
 def finding_files(config: Config) -> list[Path]:
@@ -38,7 +54,9 @@ def _files_at(location: str) -> list[Path]:
 def load_findings(config: Config) -> list[Finding]:
     """Inline findings, those of files and folders, and then the static slices."""
     loaded = [(source, "the configuration") for source in config.findings if isinstance(source, Finding)]
-    loaded += [(load_yaml(path, Finding), str(path)) for path in finding_files(config)]
+    loaded += [
+        (one, str(path)) for path in finding_files(config) for one in cast(list[Finding], load_yaml(path, _FindingFile))
+    ]
     found: dict[str, tuple[Finding, str]] = {}
     for finding, origin in loaded:
         _check_assertion(finding, origin)

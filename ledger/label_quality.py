@@ -50,6 +50,7 @@ def label_quality(
     pairs = {item.name: pair for item in items if (pair := _two_annotators(item, rubric))}
     proposals, total = book.proposals(series), sum(hits.values())
     pooled = [draw.hits for draw in labelled.draws if draw.crawl is None]
+    unknown = [0.0, 1.0] if labelled.draws else None
     return {
         **_recovery(labelled.draws, rubric),
         "batches": labelled.batches,
@@ -61,8 +62,8 @@ def label_quality(
         "covered": precision and precision.covered,
         "where_labelled": precision and precision.where_labelled(),
         "newer_hits": max(0.0, 1 - max(pooled) / total) if pooled and total else None,
-        "extremes": precision and list(precision.extremes()),
-        "extremes_interval": precision and list(precision.extremes_interval()),
+        "extremes": list(precision.extremes()) if precision else unknown,
+        "extremes_interval": list(precision.extremes_interval()) if precision else unknown,
         "old_rubric": old,
         "relabel": old is not None and old > _RELABEL_ABOVE,
         "annotators": agreement(pairs.values()),

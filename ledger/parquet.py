@@ -21,8 +21,8 @@ from assayline.ledger.books import host_squares
 from assayline.ledger.counting import MAX_WORDS
 from assayline.ledger.fields import Field, count_words
 from assayline.ledger.marks import HIT, MISS, Marks
-from assayline.ledger.parquet_sql import Columns, Unsupported, falsity
-from assayline.ledger.rewrite import host_sql, typed
+from assayline.ledger.parquet_sql import Clause, Columns, Unsupported, all_of, falsity, host
+from assayline.ledger.rewrite import HOST_COLUMN, host_sql, typed, with_host_column
 from assayline.ledger.sampling import CONTROL, READABLE, SIZES, Hit
 from assayline.ledger.selectors import Selectors
 from assayline.ledger.shortlist import Shortlist
@@ -34,6 +34,7 @@ from assayline.schemas.events import encode, encode_split
 from assayline.schemas.record import DEFAULT, MAX_NAME, Parser
 
 _BATCH = 2**16
+_PLACE = "(file_index::BIGINT << 40) + file_row_number"
 _PER_NUMBER = 31
 """States of two bits each that one integer holds."""
 Group = tuple[str, str, bool]
@@ -47,23 +48,28 @@ class ParquetCount:
         self._config, self._selectors, self._sample = config, selectors, sample
         columns = Columns(files, config)
         self._source = f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning = false)"
-        self._connection = connect(threads=min(os.cpu_count() or 1, 8), files=files, spill=spill)
+        self._connection = connect(threads=min(os.cpu_count() or 1, 8), files=files, spill=spill, ordered=False)
         self._connection.create_function("count_words", _count_words, ["VARCHAR"], "BIGINT", type=PythonUDFType.ARROW)
-        host, words = host_sql(), typed("n_words", {}, "integer")
+        self._keys = {"crawl": columns.name("crawl"), "run": columns.name("run_id"), "bare": "false"}
+        if sample:
+            present = (columns.field(Field((name,), "present")) for name in READABLE)
+            self._keys["bare"] = " AND ".join(f"{sql} IS NULL" for sql in present)
+        columns.name("id")
+        words = typed("n_words", {}, "integer")
         counts_words = sample and config.ledger.words and bool(selectors.findings)
-        fields = {*selectors.conditions.fields, *host.fields, *(words.fields if counts_words else ())}
-        bare = " AND ".join(f"{columns.field(Field((name,), 'present'))} IS NULL" for name in READABLE)
+        fields = {*selectors.conditions.fields, *host_sql().fields, *(words.fields if counts_words else ())}
         select = [
             *(f"{columns.field(field)} AS {field.name}" for field in sorted(fields, key=repr)),
-            f"{columns.name('crawl')} AS crawl, {columns.name('run_id')} AS run, {bare if sample else 'false'} AS bare",
-            "(file_index::BIGINT << 40) + file_row_number AS place",
+            *(f"{sql} AS {name}" for name, sql in self._keys.items()),
+            f"{_PLACE} AS place",
         ]
-        columns.name("id")
-        tables = (
-            f"{name} AS NOT MATERIALIZED (SELECT {', '.join(select)} FROM {self._source})" for name in CORPUS_TABLES
-        )
-        self._with, self._host = f"WITH {', '.join(tables)}", host.sql
-        self._words = f"greatest(0, {words.sql})" if counts_words else "0"
+        rows = f"SELECT *, {host(columns)} AS {HOST_COLUMN} FROM (SELECT {', '.join(select)} FROM {self._source})"
+        self._with = "WITH " + ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name in CORPUS_TABLES)
+        self._words = f"greatest(0, {words.sql})" if counts_words else None
+        self._states = [
+            sql if one.has_subquery else with_host_column(sql)
+            for one, sql in zip(selectors.conditions.typed, selectors.conditions.states_sql, strict=True)
+        ]
         self._rest: defaultdict[Group, list[int]] = defaultdict(lambda: [0, 0])
         self._buckets: dict[tuple[str, str], NDArray[np.int64]] = {}
         self._shortlist = Shortlist()
@@ -94,14 +100,18 @@ class ParquetCount:
         return [*encode_split(sums, lambda part: encode("clustering", sums=part)), *self._tally.events(now)]
 
     def _count_all(self) -> None:
-        words = f"(SELECT crawl, run, bare, {self._words} AS words FROM meta)"
-        query = f"{self._with} SELECT crawl, run, bare, count(*), sum(words), max(words) FROM {words} GROUP BY ALL"
+        # A key that is the same in every row would still be hashed for every row.
+        keys = ", ".join(name for name, sql in self._keys.items() if not sql.startswith(("NULL::VARCHAR", "false")))
+        shown = ", ".join(name if name in keys else sql for name, sql in self._keys.items())
+        sums = "count(*), sum(words), max(words)" if self._words else "count(*), 0, 0"
+        rows = f"(SELECT *, {self._words or 0} AS words FROM meta)"
+        query = f"{self._with} SELECT {shown}, {sums} FROM {rows} GROUP BY {keys or '()'}"
         for crawl, run, bare, count, total, most in self._connection.execute(query).fetchall():
-            if max(len(crawl or ""), len(run or "")) > MAX_NAME or most > MAX_WORDS:
+            if max(len(crawl or ""), len(run or "")) > MAX_NAME or (most or 0) > MAX_WORDS:
                 raise Unsupported("a value is out of range")
             rest = self._rest[crawl or DEFAULT, run or DEFAULT, bare]
             rest[0] += count
-            rest[1] += total
+            rest[1] += total or 0
             self.records += count
 
     def _usual(self) -> list[int]:
@@ -109,7 +119,7 @@ class ParquetCount:
         conditions, usual = self._selectors.conditions, [MISS] * len(self._selectors.findings)
         places = [place for place, one in enumerate(conditions.typed) if not one.whole_corpus]
         if places:
-            select = ", ".join(conditions.states_sql[place] for place in places)
+            select = ", ".join(self._states[place] for place in places)
             rows = self._connection.execute(f"{self._with} SELECT {select} FROM meta LIMIT 256").fetchall()
             for place, states in zip(places, zip(*rows, strict=True), strict=False):
                 usual[place] = max((state for state in range(4) if state != HIT), key=states.count)
@@ -117,23 +127,23 @@ class ParquetCount:
 
     def _unusual_rows(self, usual: list[int]) -> str:
         conditions = self._selectors.conditions
-        tests = []
-        for one, state_sql, state in zip(conditions.typed, conditions.states_sql, usual, strict=True):
-            plain = falsity(one.sql) if state == MISS and not state_sql.startswith("CASE") else None
-            tests += plain or [f"{state_sql} = {state}"]
-        select = ["crawl, run, bare", f"{self._host} AS host", f"{self._words}::BIGINT AS words"]
+        tests: list[Clause] = []
+        for one, state_sql, state in zip(conditions.typed, self._states, usual, strict=True):
+            plain = falsity(with_host_column(one.sql)) if state == MISS and not state_sql.startswith("CASE") else None
+            tests += plain or [(f"{state_sql} = {state}",)]
+        select = ["crawl, run, bare", f"{HOST_COLUMN} AS host", f"{self._words or 0}::BIGINT AS words"]
         for start in range(0, len(usual), _PER_NUMBER):
-            states = conditions.states_sql[start : start + _PER_NUMBER]
+            states = self._states[start : start + _PER_NUMBER]
             select.append(" | ".join(f"(({sql})::BIGINT << {2 * at})" for at, sql in enumerate(states)))
         if self._sample:
             hash = f"hash(place, {self._config.ledger.salt})"
             readable = sum(count for (_, _, bare), (count, _) in self._rest.items() if not bare)
             threshold = min(2**64 - 1, 2**64 * 2 * SIZES[CONTROL] // max(1, readable or self.records))
             control = f"({hash} <= {threshold}{' AND NOT bare' if readable else ''})"
-            tests.append(f"NOT {control}")
+            tests.append((f"NOT {control}",))
             select.append(f"place, {hash} AS hash, {control} AS control")
         # Inside CASE, DuckDB stops at a row's first failing test and leaves the filter out of the file scan.
-        where = f"CASE WHEN {' AND '.join(dict.fromkeys(tests)) or 'true'} THEN 0 ELSE 1 END = 1"
+        where = f"CASE WHEN {all_of(tests)} THEN 0 ELSE 1 END = 1"
         return f"{self._with} SELECT {', '.join(select)} FROM meta WHERE {where}"
 
     def _take(self, batch: pa.RecordBatch) -> None:
@@ -149,7 +159,7 @@ class ParquetCount:
         examples = np.empty(size, np.int64)
         examples[groups] = np.arange(len(batch))
         hosts = pc.dictionary_encode(batch["host"], "encode")
-        buckets = np.array([HOST_BUCKETS if host is None else bucket_of(host) for host in hosts.dictionary.to_pylist()])
+        buckets = np.array([HOST_BUCKETS if name is None else bucket_of(name) for name in hosts.dictionary.to_pylist()])
         cells = groups * (HOST_BUCKETS + 1) + buckets[hosts.indices.to_numpy()]
         counts = np.bincount(cells, minlength=size * (HOST_BUCKETS + 1)).reshape(size, -1)
         words = np.bincount(groups, batch["words"].to_numpy(), size).astype(np.int64).tolist()
@@ -196,11 +206,10 @@ class ParquetCount:
             return
         parser = Parser(self._config.format, self._config.fields)
         self._connection.register("chosen", pa.table({"place": pa.array(list(chosen), pa.int64())}))
-        place = "(file_index::BIGINT << 40) + file_row_number"
         # Python's datetime has no nanoseconds.
         types = self._connection.execute(f"DESCRIBE FROM {self._source}").fetchall()
         select = (quoted(name) + f"::VARCHAR AS {quoted(name)}" * ("_NS" in type) for name, type, *_ in types)
-        query = f"SELECT {place}, {', '.join(select)} FROM {self._source} WHERE {place} IN (FROM chosen)"
+        query = f"SELECT {_PLACE}, {', '.join(select)} FROM {self._source} WHERE {_PLACE} IN (FROM chosen)"
         for batch in self._connection.sql(query).to_arrow_reader(2048):
             hits = []
             for at, row in zip(batch[0].to_pylist(), batch.remove_column(0).to_pylist(), strict=True):

@@ -6,7 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from assayline.ledger.fields import Field, Path
+from assayline.ledger.fields import PROSE, Field, Path
+from assayline.ledger.rewrite import host_sql
 from assayline.ledger.sql import Node, literal, parse, quoted, unparse, walk
 from assayline.schemas.config import Config
 
@@ -31,8 +32,10 @@ _READINGS = {
     ("texts", "size"): "len({0})",
     ("texts", "texts"): "{0}",
 }
-_NEVER_FAIL = {"~~", "!~~", "~~*", "!~~*", "lower", "nullif", "regexp_extract", "contains", "starts_with", "ends_with"}
+_NEVER_FAIL = {"~~", "!~~", "~~*", "!~~*", "lower", "length", "contains", "starts_with", "ends_with"}
 _VIRTUAL = {"file_index", "file_row_number"}
+Clause = tuple[str, ...]
+"""Tests of which at least one holds."""
 
 
 class Unsupported(Exception):
@@ -99,6 +102,8 @@ class Columns:
         sql, family = self._column(field.path, exact)
         if family == "null":
             return f"NULL::{_TYPES.get(field.kind, 'BIGINT')}"
+        if (family, field.kind) == ("text", "size") and field.path[-1] not in PROSE:
+            return f"coalesce(if({sql} LIKE '[%]', TRY(json_array_length({sql}))::BIGINT, NULL), length({sql}))"
         if reading := _READINGS.get((family, field.kind)):
             return f"({reading.format(sql)})"
         if field.kind == "present":
@@ -110,8 +115,18 @@ class Columns:
         return self.field(Field((field,), "text"), exact=1)
 
 
-def falsity(condition: str) -> list[str] | None:
-    """Tests that all hold just where the condition is false; None if it could raise an error outside TRY.
+def host(columns: Columns) -> str:
+    """`domain`, from the fields' columns. A plain URL is cut up without the costly expression."""
+    own, url = (Field((name,), "text") for name in ("domain", "url"))
+    if columns.field(url).startswith("NULL"):
+        return own.name
+    plain = f"regexp_matches({url.name}, '^https?://[a-z0-9.-]*[a-z0-9]/')"
+    www, part = f"{url.name} LIKE 'https://www.%' OR {url.name} LIKE 'http://www.%'", f"split_part({url.name}, '/', 3)"
+    return f"CASE WHEN {own.name} IS NULL AND {plain} THEN if({www}, {part}[5:], {part}) ELSE {host_sql().sql} END"
+
+
+def falsity(condition: str) -> list[Clause] | None:
+    """Clauses that all hold just where the condition is false; None if it could raise an error outside TRY.
 
     With NOT moved inside, DuckDB runs each test only on the rows that the others have left open.
     """
@@ -122,9 +137,19 @@ def falsity(condition: str) -> list[str] | None:
     return _falsity(tree)
 
 
-def _falsity(node: Node) -> list[str]:
+def _falsity(node: Node) -> list[Clause]:
     if node["type"] == "CONJUNCTION_OR":
-        return [test for child in node["children"] for test in _falsity(child)]
+        return [clause for child in node["children"] for clause in _falsity(child)]
     if node["type"] == "CONJUNCTION_AND":
-        return ["(" + " OR ".join(f"({' AND '.join(_falsity(child))})" for child in node["children"]) + ")"]
-    return [f"({unparse(node['children'][0])})" if node["type"] == "OPERATOR_NOT" else f"NOT ({unparse(node)})"]
+        parts = [_falsity(child) for child in node["children"]]
+        return [tuple(test for part in parts for test in (part[0] if len(part) == 1 else [all_of(part)]))]
+    return [(f"({unparse(node['children'][0])})" if node["type"] == "OPERATOR_NOT" else f"NOT ({unparse(node)})",)]
+
+
+def all_of(clauses: Sequence[Clause]) -> str:
+    """Findings nest, so many clauses follow from a shorter one. Those are left out."""
+    kept: list[Clause] = []
+    for clause in sorted(clauses, key=len):
+        if not any({*shorter} <= {*clause} for shorter in kept):
+            kept.append(clause)
+    return "(" + (" AND ".join(f"({' OR '.join(clause)})" for clause in kept) or "true") + ")"

@@ -61,6 +61,12 @@ def report(cells: Cells, config: Config, now: float, *, union: Sequence[str] = (
     }
 
 
+def summary(cells: Cells) -> Json:
+    """The report's `totals`, `gates` and `reasons`, from one row of the table."""
+    totals = cells.read(["totals"])[0]
+    return {"totals": flow.routes(totals), "gates": flow.gates(totals), "reasons": flow.reasons(totals)}
+
+
 def total_cost(cells: Cells) -> float:
     """What the judge has cost."""
     return float(flow.spend(cells.read(["totals"])[0])["judge"]["cost"] or 0)

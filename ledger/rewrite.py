@@ -131,7 +131,7 @@ class _Rewriter:
         match node["class"]:
             case "CONSTANT":
                 kind, text = node["literal"]["kind"], node["literal"]["text"]
-                return "integer" if kind == "INTEGER" and abs(int(text)) > 2**53 else _LITERALS.get(kind)
+                return "integer" if kind == "INTEGER" and abs(int(text)) >= 2**53 else _LITERALS.get(kind)
             case "CAST":
                 kind = _kind_of_type(node["type_expr"].get("type_name"))
                 return "number" if kind == "integer" else kind

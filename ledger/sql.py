@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from assayline.ledger.fields import HOST
@@ -44,7 +44,13 @@ class Signature(NamedTuple):
 
 
 def connect(
-    *, threads: int = 1, files: Sequence[str] = (), spill: str | None = None, memory: str = "1GB", small: bool = False
+    *,
+    threads: int = 1,
+    files: Sequence[str] = (),
+    spill: str | None = None,
+    memory: str = "1GB",
+    small: bool = False,
+    ordered: bool = True,
 ) -> "DuckDBPyConnection":
     """A connection that reads only `files`, writes only under `spill`, and loads no extension.
 
@@ -56,6 +62,7 @@ def connect(
         config={
             "threads": threads,
             "memory_limit": memory,
+            "preserve_insertion_order": ordered,
             "temp_directory": spill or "",
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -109,7 +116,7 @@ def functions() -> dict[str, list[Signature]]:
     return found
 
 
-@cache
+@lru_cache(maxsize=256)
 def _serialized(expression: str) -> str:
     return str(_ask("SELECT json_serialize_sql(?)", f"SELECT 1 WHERE {expression}\n")[0][0])
 

@@ -1,6 +1,6 @@
 """Figures over several findings, from how many records match each combination of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from assayline.ledger.books import Books
@@ -21,7 +21,7 @@ class Patterns:
             (*read_pattern(pattern, books.plans), int(count))
             for pattern, count in sorted(books.rows["patterns:each"].items())
         ]
-        self._dropped = {plan: int(count) for plan, count in books.rows["patterns:any"].items()}
+        self._dropped = Counter({plan: int(count) for plan, count in books.rows["patterns:any"].items()})
         """For each plan, the hits whose pattern the table had no room for."""
         self._overlaps: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
         slices = {
@@ -59,7 +59,7 @@ class Patterns:
                 if plan in plans:
                     parts[matched & chosen].add(defect)
         hits = sum(int(part.hits) for part in parts.values())
-        dropped = sum(self._dropped.get(plan, 0) for plan in plans)
+        dropped = sum(max(0, self._dropped[plan]) for plan in plans)
         measured = {crawl for name in chosen for crawl in books.measured_crawls(name)}
         records = sum(int(books.rows[f"crawl:{crawl}"].get(f"seen:{plan}", 0)) for crawl in measured for plan in plans)
         precision = stratified([*parts.values(), Stratum(dropped)])

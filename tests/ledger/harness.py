@@ -1,10 +1,12 @@
 """A ledger in memory, fed the way the pipeline feeds it."""
 
+import csv
 import itertools
 from dataclasses import dataclass
 
 import orjson
 
+from assayline.agents import labelling
 from assayline.ledger.counting import Counter
 from assayline.ledger.duties import due, finish
 from assayline.ledger.events import findings_event
@@ -12,6 +14,7 @@ from assayline.ledger.findings import load_findings
 from assayline.ledger.fold import fold
 from assayline.ledger.report import report
 from assayline.ledger.selectors import Selectors
+from assayline.ledger.tally import NO_OUTCOME, Tally
 from assayline.schemas.config import Config
 from assayline.schemas.record import Record
 from assayline.streams.tables import MemoryTable
@@ -42,6 +45,8 @@ def verdict(uid, data, **changes):
 
 class Ledger:
     """Stands in for the results of a pipeline."""
+
+    live = True
 
     def __init__(self, selectors=None, **settings):
         self.table, self.log, self.stored = MemoryTable(), [], {}
@@ -104,3 +109,45 @@ class Ledger:
 
     def finding(self, id):
         return self.report()["findings"][id]
+
+    def add(self, crawl, records, hits):
+        """Counts alone, for the one finding: each hit is its own host, and none is sampled."""
+        tally = Tally()
+        for states, count in (("1", hits), ("0", records - hits)):
+            tally.add(crawl, "default", "accepted", self.selectors.marks_for(states), NO_OUTCOME, False, count, 0)
+        self.append(tally.events(NOW))
+        return self
+
+    def draw(self, path, *findings, **options):
+        return labelling.draw(self, labelling.Request(findings, **options), path)
+
+    def label(self, path, decide, **options):
+        fill(path, decide)
+        return labelling.import_sheet(self, path, options.get("annotator"), options.get("reason"))
+
+
+def rows_of(path):
+    with open(path, encoding="utf-8-sig", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def fill(path, decide):
+    """Labels a sheet from a list of labels, or with a function of the text."""
+    rows = rows_of(path)
+    labels = [decide(row["text"]) for row in rows] if callable(decide) else decide
+    with open(path, "w", encoding="utf-8", newline="") as stream:
+        writer = csv.DictWriter(stream, rows[0])
+        writer.writeheader()
+        writer.writerows(row | {"label": label} for row, label in zip(rows, labels, strict=True))
+
+
+def labels(defects, labelled, drawn=0):
+    return ["defect"] * defects + ["clean"] * (labelled - defects) + [""] * (drawn - labelled)
+
+
+def truth(text):
+    return "defect" if "bad" in text else "clean"
+
+
+def triple(share):
+    return [share["estimate"], share["low"], share["high"]]
