@@ -27,7 +27,7 @@ def show_calibration(report: Json) -> None:
         _show_passes(report["passes"])
     for pair in report["annotators"]["pairs"]:
         say(
-            f"{' and '.join(name or 'unnamed' for name in pair['names'])} agree on {_share(pair['agreement'])} "
+            f"{' and '.join(pair['names'])} agree on {_share(pair['agreement'])} "
             f"of {pair['labelled_twice']:,} records; Cohen's kappa is {_kappa(pair['kappa'])}."
         )
     if report["labelled"] and not report["annotators"]["pairs"]:

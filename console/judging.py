@@ -48,7 +48,7 @@ def draw_sheet(
 
 
 def import_decisions(results: Results, paths: Sequence[Path], annotator: str | None = None) -> Json:
-    requests, counts = settle(results.latest(), sheets.Labels(paths, _rubric(results), annotator))
+    requests, counts = settle(results.latest(), sheets.Labels(paths, _rubric(results), annotator or ""))
     if requests:
         results.revise(requests)
     return counts

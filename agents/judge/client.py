@@ -64,6 +64,7 @@ class ChatClient:
         self._renamed: dict[str, str | None] = {}
         self._known_good: Json | None = None
         self._last_output = 0
+        self._quickest = endpoint.timeout
         self._estimating = False
 
     async def __aenter__(self) -> Self:
@@ -135,8 +136,9 @@ class ChatClient:
             self._tokens.correct(reply.input_tokens + reply.output_tokens - expected)
         # A server that queues calls never says that it is full. Its replies come later the more we send, so
         # stay below the number at which they would take half of the timeout.
-        room = company * self._endpoint.timeout / 2 / max(time.monotonic() - started, 1e-6)
-        if slots.limit > max(room, FIRST_LIMIT):
+        took = time.monotonic() - started
+        self._quickest = min(self._quickest, took)
+        if took > 4 * self._quickest and slots.limit > max(FIRST_LIMIT, company * self._endpoint.timeout / 2 / took):
             slots.shrink(1)
         return reply
 

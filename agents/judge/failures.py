@@ -28,11 +28,11 @@ class Kind(Enum):
 class Failure(Exception):
     """One try failed, and another may succeed."""
 
-    def __init__(self, kind: Kind, cause: str, retry_after: float = 0.0, overload: bool = False) -> None:
+    def __init__(self, kind: Kind, cause: str, retry_after: float = 0.0, full: bool = False) -> None:
         super().__init__(cause)
         self.kind = kind
         self.retry_after = retry_after
-        self.overload = overload or kind in (Kind.BUSY, Kind.SILENT)
+        self.full = full or kind is Kind.BUSY
 
 
 class Refused(Exception):
@@ -95,7 +95,7 @@ def classify(
     if status < 500 and _FILTERED.search(said):
         return Refused(f"stopped by the endpoint's content filter ({cause})", "filtered")
     if status >= 500 or status in (408, 409, 425, 499):
-        return Failure(Kind.BROKEN, cause, seconds_in(retry_after), overload=status in (503, 529))
+        return Failure(Kind.BROKEN, cause, seconds_in(retry_after), full=status in (503, 529))
     if status < 300:
         return Failure(Kind.BROKEN, f"the answer is not a chat completion ({cause})")
     if status < 400:

@@ -7,24 +7,24 @@ import time
 
 FIRST_LIMIT = 32
 LONGEST_PAUSE = 5.0
-_FASTEST_GROWTH = 5.0
-"""Slots gained for each success: from 32 calls to over 1,000 in two round trips."""
+_OUTAGE = 16
+"""So many failures in a row are no bad luck."""
 
 
 class Slots:
     """A limit on calls in flight that follows what the endpoint takes. The lowest ticket goes first.
 
-    An overloaded endpoint turns away exactly the calls it has no room for, so giving up one slot for each
-    leaves the limit at its capacity, where halving would idle half of it. Growth starts at 2% a round trip
-    and doubles with every round trip that has no failure. In an outage the limit falls to one call, with
-    pauses between.
+    A full endpoint turns away exactly the calls it has no room for, so giving up one slot for each leaves the
+    limit at its capacity, where halving would idle half of it. Growth starts at 2% a round trip and doubles
+    with every round trip that has no failure. In an outage the limit falls to one call, with pauses between.
     """
 
     def __init__(self, ceiling: int) -> None:
         self.limit = float(min(ceiling, FIRST_LIMIT))
-        self.in_flight = 0
+        self.in_flight = self.successes = 0
         self._ceiling = ceiling
         self._clean_trips = 8.0
+        self._failures_in_a_row = 0
         self._pause = 0.0
         self._resume: asyncio.TimerHandle | None = None
         self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
@@ -36,8 +36,8 @@ class Slots:
 
     @property
     def stalled(self) -> bool:
-        """Whether even a single call at a time fails."""
-        return self._pause > 0
+        """Whether the last few calls failed, and the one that just did was the only one left."""
+        return self._failures_in_a_row >= 3 and self.in_flight == 1
 
     async def acquire(self, ticket: int) -> None:
         turn = asyncio.get_running_loop().create_future()
@@ -57,26 +57,38 @@ class Slots:
     def grow(self) -> None:
         """A call succeeded. A limit that holds nothing back has not been tested, and stays."""
         self._pause = 0.0
+        self._failures_in_a_row = 0
+        self.successes += 1
         if self._queue:
             self._clean_trips = min(8.0, self._clean_trips + 1 / self.limit)
-            step = min(_FASTEST_GROWTH, max(0.02, 1 / self.limit) * 2**self._clean_trips)
+            # Overshooting by a few hundred calls is harmless; by thousands it is not.
+            most = 5.0 if self.limit < 256 else 1.0
+            step = min(most, max(0.02, 2 / self.limit) * 2**self._clean_trips)
             self.limit = min(self._ceiling, self.limit + step)
 
     def shrink(self, slots: float) -> None:
         self._clean_trips = 0.0
         self.limit = max(1.0, self.limit - slots)
 
-    def back_off(self, overload: bool, retry_after: float) -> None:
-        """A call that still holds its slot failed."""
-        if overload:
+    def back_off(self, full: bool, retry_after: float, fresh: bool = True) -> None:
+        """A call that still holds its slot failed.
+
+        `full` if the endpoint said that it has no room; `fresh` if no call has succeeded since this one began.
+        """
+        self._failures_in_a_row += fresh
+        down = self._failures_in_a_row >= _OUTAGE
+        if down:
             self.limit = min(self.limit, self.in_flight)
-        if self.limit < 2:
+        if self.limit < 2 and (retry_after or down):
             self._pause = min(LONGEST_PAUSE, self._pause * 2 or 0.05)
             if self._resume:
                 self._resume.cancel()
             self._resume = asyncio.get_running_loop().call_later(max(self._pause, retry_after), self._go_on)
-        # A stray server error says little about load.
-        self.shrink(1.0 if overload else 0.25)
+        if full or down:
+            self.shrink(1)
+        elif self.limit > FIRST_LIMIT:
+            # Stray errors go on at any load, and must not wear the limit down to nothing.
+            self.shrink(0.25)
 
     def _go_on(self) -> None:
         self._resume = None

@@ -1,11 +1,11 @@
 """Tries a call until it succeeds, and tells a request that always fails from an endpoint that is down.
 
-No count of failures can tell the two apart, so a request that has failed three times becomes a suspect, and
+No count of failures can tell the two apart, so a request that has failed a few times becomes a suspect, and
 is tried only right after controls have succeeded. A control is the next ordinary call to start or, when there
 is none (the last record of a file), a request known to be good. In an outage no control succeeds, so nothing
 is ever held against a suspect. On an endpoint that fails at random, successes fall to suspect and controls
 alike; the request is given up when the chance of all of them falling to the controls is below 1e-8
-(Fisher's exact test). That takes about fifteen tries on a sound endpoint, and more on a flaky one.
+(Fisher's exact test). That takes about twenty tries on a sound endpoint, and more on a flaky one.
 """
 
 import asyncio
@@ -24,7 +24,8 @@ from assayline.schemas.waits import Waits
 T = TypeVar("T")
 Probe = Callable[[], Awaitable[object]]
 
-_SUSPECT_AFTER = 3
+_SUSPECT_AFTER = 6
+_DOUBT = {Kind.BUSY: 0, Kind.BROKEN: 1, Kind.SILENT: 2, Kind.REJECTED: _SUSPECT_AFTER}
 _CHANCE = 1e-8
 _OUTAGE = 5
 """After so many failed controls in a row, what was held against a suspect is void."""
@@ -68,16 +69,15 @@ class Retries:
                 return await self._try(attempt, ticket, suspect)
             except Failure as failure:
                 tries += 1
-                if failure.kind is not Kind.BUSY:
-                    doubts += _SUSPECT_AFTER if failure.kind is Kind.REJECTED else 1
-                    trial.failures += suspect
+                doubts += _DOUBT[failure.kind]
+                trial.failures += suspect and failure.kind is not Kind.BUSY
                 # A time-out is slow to repeat, so more controls make up for fewer tries. The number varies,
                 # down to none, or an endpoint that fails every other call would always fail the suspect.
                 controls = random.randint(0, 3) + (8 if failure.kind is Kind.SILENT else 0)
                 if failure.kind is not Kind.BUSY and trial.is_decided():
                     message = f"failed {tries} times while other requests succeeded ({failure})"
                     raise Refused(message, "keeps_failing") from None
-                delay = 0 if suspect and failure.kind is not Kind.BUSY else FIRST_DELAY * 2 ** min(tries - 1, 4)
+                delay = 0 if suspect and failure.kind is not Kind.BUSY else FIRST_DELAY * 2 ** min(tries - 1, 3)
                 delay = max(delay * random.uniform(0.5, 1), failure.retry_after)
             await asyncio.sleep(delay)
 
@@ -96,6 +96,7 @@ class Retries:
         if self._suspects and not suspect:
             watching, self._suspects = self._suspects, []
         outcome: Kind | None = Kind.BUSY
+        successes = self.slots.successes
         try:
             self.raise_if_stopped()
             result = await attempt()
@@ -103,8 +104,9 @@ class Retries:
             outcome = failure.kind
             self.failures += 1
             if failure.kind is Kind.BUSY or not (suspect or failure.kind is Kind.REJECTED):
-                self.slots.back_off(failure.overload, failure.retry_after)
-                if self.slots.stalled or failure.kind is Kind.SILENT:
+                fresh = successes == self.slots.successes
+                self.slots.back_off(failure.full, failure.retry_after, fresh)
+                if fresh and (self.slots.stalled or failure.kind is Kind.SILENT or failure.retry_after > 10):
                     self._waits.begin(self._what, str(failure))
             raise
         except UserError as error:

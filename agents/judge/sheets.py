@@ -77,6 +77,7 @@ class Labels:
     """The filled rows of some sheets."""
 
     def __init__(self, paths: Sequence[Path], rubric: Rubric, annotator: str | None = None) -> None:
+        """Rows that name nobody are `annotator`'s; without one, each sheet stands for one person."""
         self.by_item: dict[str, dict[str, bool]] = {}
         """Item, annotator, and whether they found a defect."""
         self.places: dict[str, str] = {}
@@ -85,7 +86,7 @@ class Labels:
         for path in paths:
             for number, cells in read_sheet(path, ("item", "label")):
                 if cells["label"]:
-                    name = cells.get("annotator") or annotator or ""
+                    name = cells.get("annotator") or (str(path) if annotator is None else annotator)
                     self._add(f"{path}, row {number}", cells["item"].lower(), cells["label"], name)
         if not self.by_item:
             raise UserError(f"no row of {', '.join(map(str, paths))} has a label; write defect or clean")

@@ -50,7 +50,7 @@ def report(outputs, labels=None, **columns):
 def filled(path, rows):
     lines = (f"{sheets.item_of(output)},,{label},{name}\n" for output, label, name in rows)
     path.write_text("item,text,label,annotator\n" + "".join(lines))
-    return sheets.Labels([path], RUBRIC)
+    return sheets.Labels([path], RUBRIC, "")
 
 
 def test_fleiss_kappa_matches_statsmodels():
@@ -176,6 +176,14 @@ def test_a_bad_sheet_names_its_cause(tmp_path, rows, message):
     path.write_text("item,text,label,annotator\n" + rows.format(item=sheets.item_of(output)))
     with pytest.raises(UserError, match=message):
         report([output], sheets.Labels([path], RUBRIC))
+
+
+def test_two_unsigned_sheets_are_two_annotators(tmp_path):
+    outputs, paths = population((2, "x....", {})), [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path, label in zip(paths, ("clean", "defect"), strict=True):
+        filled(path, [(outputs[0], "clean", ""), (outputs[1], label, "")])
+    found = report(outputs, sheets.Labels(paths, RUBRIC))
+    assert (found["annotators"]["labelled_twice"], found["buckets"]["nonunanimous"]["noncompliant"]) == (2, 0.5)
 
 
 def revised(outputs, requests):

@@ -81,10 +81,8 @@ def a_kill_loses_no_paid_vote_and_faults_move_no_record(pipeline, endpoint, tmp_
     endpoint.answer, endpoint.faults = vote, 0.1
     ledger = pipeline.finish(pipeline.start(), accepted=20, quarantine=20, nonunanimous=20)
     assert pipeline.exported("accepted") == [n for n, each in enumerate(mixed(60)) if ROUTE_OF[each] == "accepted"]
-    assert ledger["spend"]["cost"] == len(endpoint.paid)
-    # A pass that fails three times in a row has a control or two sent for it.
-    assert 300 <= len(endpoint.paid) <= 306
-    assert ledger["runs"]["run-1"]["spend"]["cost_per_accepted"] == pytest.approx(15, abs=0.7)
+    assert ledger["spend"]["cost"] == len(endpoint.paid) == 300
+    assert ledger["runs"]["run-1"]["spend"]["cost_per_accepted"] == 15
 
 
 def a_wrong_key_or_spent_quota_stops_and_quarantines_nothing(pipeline, endpoint, tmp_path):

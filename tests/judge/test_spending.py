@@ -30,7 +30,7 @@ async def test_the_limit_settles_at_the_endpoints_capacity(capacity):
     await asyncio.sleep(0)
     for _ in range(20):
         while slots.in_flight > capacity:
-            slots.back_off(overload=True, retry_after=0)
+            slots.back_off(full=True, retry_after=0)
             slots.release()
             refused += len(served) >= 5
         served.append(slots.in_flight)
@@ -39,7 +39,7 @@ async def test_the_limit_settles_at_the_endpoints_capacity(capacity):
             slots.release()
     await cancel(waiting)
     assert served[5:] == [capacity] * 15
-    assert refused <= 15 * max(2, 0.04 * capacity)
+    assert refused <= 15 * max(3, 0.04 * capacity)
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 3000}, {"tokens_per_minute": 3000 * 110}])
@@ -124,3 +124,20 @@ async def test_workers_share_votes_and_spend_through_redis(stack):
         await client.delete(total)
         await one.add("late", entry, 1)
         assert one.spent == 303
+
+
+async def test_a_lost_answer_from_redis_is_waited_out_and_counted_once(stack, monkeypatch):
+    client, waits = redis.asyncio.from_url(stack.redis), Waits()
+    async with client, RedisVotes(client, uuid.uuid4().hex, waits) as store:
+        evalsha = client.evalsha
+
+        async def lose_the_answer(*arguments):
+            await evalsha(*arguments)
+            monkeypatch.setattr(client, "evalsha", evalsha)
+            raise redis.ConnectionError("gone")
+
+        monkeypatch.setattr(client, "evalsha", lose_the_answer)
+        adding = asyncio.create_task(store.add("key", b"{}", 1))
+        await until(lambda: waits.reasons)
+        await adding
+        assert (await store.get("key"), store.spent, waits.reasons) == ([b"{}"], 1, {})
