@@ -75,7 +75,7 @@ class Chores:
     ) -> None:
         while True:
             await self._try(what, chore, leading)
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(min(seconds, 3) if what in self._waits.reasons else seconds)
 
     async def _try(self, what: str, chore: Callable[[], Awaitable[object]], leading: bool) -> None:
         try:
