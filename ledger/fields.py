@@ -20,12 +20,13 @@ Kind = Literal[
 Path = tuple[str | int, ...]
 
 HOST = r"^\s*(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//(?:[^/?#]*@)?(?:[wW]{3}\.)?(\[[^\]/]*\]|[^/?#:\s]*[^/?#:\s.])"
-"""Reads the same in Python and in DuckDB."""
+"""Reads the same in Python and in DuckDB, as do `NUMBER` and `THOUSANDS`."""
 PROSE = ("text", "prompt", "response", "content", "solution", "tests")
 """Fields whose length is in characters even where they spell a JSON list."""
 _HOST = re.compile(HOST, re.ASCII)
-_NUMBER = re.compile(r"\s*[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)?\s*", re.ASCII)
-_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
+NUMBER = re.compile(r" *[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)? *", re.ASCII)
+THOUSANDS = re.compile(r" *[+-]?[1-9]\d{0,2},\d{3} *", re.ASCII)
+"""1,500 may be fifteen hundred or one and a half, so it is neither."""
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _WORD_CHUNK = 64
 
@@ -52,7 +53,7 @@ def as_text(value: Any) -> str | None:
 
 
 def as_number(value: Any) -> float | None:
-    if type(value) is str and _NUMBER.fullmatch(value) and not _THOUSANDS.fullmatch(value):
+    if type(value) is str and NUMBER.fullmatch(value) and not THOUSANDS.fullmatch(value):
         value = float(value.replace(",", "."))
     return float(value) if type(value) in (int, float) and math.isfinite(value) else None
 

@@ -16,7 +16,7 @@ from assayline.schemas.yaml_files import load_yaml
 SLICE = "slice:"
 """Starts the id of a static slice, which is counted like a finding and is never a hit."""
 MAX_FINDINGS = 1000
-_SENTENCE = re.compile(r"(?:\b[^\W\d_]+\s+){4}")
+_PLAIN_WORD = re.compile(r"\b(?!(?:prevalence|and|or|not)\b)[^\W\d_]{2,}\b", re.IGNORECASE)
 
 
 class _FindingFile(Finding):
@@ -76,7 +76,7 @@ def _check_assertion(finding: Finding, origin: str) -> None:
     # An auditing model sometimes states its assertion as a sentence, which the report then shows as unchecked.
     # Anything else that is not an expression is a slip, and must not pass every check in silence.
     text = finding.assertion
-    if text and compiled(text) is None and not (finding.evidence and _SENTENCE.search(text)):
+    if text and compiled(text) is None and not (finding.evidence and len(_PLAIN_WORD.findall(text)) > 2):
         raise UserError(
             f"{origin}: the assertion of {finding.id}, {text!r}, must compare prevalence or n_matched with "
             "a number, as in 'prevalence <= 0.06'"

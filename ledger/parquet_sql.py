@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from assayline.ledger.fields import PROSE, Field, Path
+from assayline.ledger.fields import NUMBER, PROSE, THOUSANDS, Field, Path
 from assayline.ledger.rewrite import host_sql
 from assayline.ledger.sql import Node, literal, parse, quoted, unparse, walk
 from assayline.schemas.config import Config
@@ -104,6 +104,12 @@ class Columns:
             return f"NULL::{_TYPES.get(field.kind, 'BIGINT')}"
         if (family, field.kind) == ("text", "size") and field.path[-1] not in PROSE:
             return f"coalesce(if({sql} LIKE '[%]', TRY(json_array_length({sql}))::BIGINT, NULL), length({sql}))"
+        if (family, field.kind) == ("text", "number"):
+            number = f"TRY_CAST(replace({sql}, ',', '.') AS DOUBLE)"
+            spelt = (
+                f"regexp_full_match({sql}, '{NUMBER.pattern}') AND NOT regexp_full_match({sql}, '{THOUSANDS.pattern}')"
+            )
+            return f"(CASE WHEN {spelt} AND isfinite({number}) THEN {number} END)"
         if reading := _READINGS.get((family, field.kind)):
             return f"({reading.format(sql)})"
         if field.kind == "present":

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 from assayline.ledger.labels import SHEET_VERSION, Answer, Item, Label, LabelBook, Mode, answer_cell
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import encode, encode_split
+from assayline.schemas.judge import plain_label
 from assayline.schemas.ledger import RUBRIC
 
 Rows = Sequence[tuple[int, Mapping[str, str]]]
@@ -43,9 +44,9 @@ def _find(book: LabelBook, name: str) -> tuple[list[Item], str, Mode]:
 
 
 def _label(text: str) -> Label:
-    if text.casefold() not in ("defect", "clean"):
+    if (label := plain_label(text)) not in ("defect", "clean"):
         raise ValueError(f"the label {text[:60]!r} is not defect, clean or empty")
-    return cast(Label, text.casefold())
+    return cast(Label, label)
 
 
 def _name(annotator: str | None) -> str:

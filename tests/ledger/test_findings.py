@@ -30,7 +30,7 @@ scope: any
 source: baseline:random
 description: Adverts.
 selector: text LIKE '%advert%'
-assertion: No host should have &gt;5% of its documents carry an advert.
+assertion: advert_share must be in [0,1] for each host.
 evidence: {example_ids: [7], inspected_ids: [a], selector_error: null}
 """
 

@@ -80,7 +80,7 @@ def test_a_sheet_as_a_spreadsheet_saves_it(ledger, sheet):
     ledger.draw(sheet, "f", size=3)
     lines = [
         f" {row['item'].upper()};{label} ;;Žofia"
-        for row, label in zip(rows_of(sheet), ["Defect", "CLEAN", ""], strict=True)
+        for row, label in zip(rows_of(sheet), ["Defect.", "CLEAN", ""], strict=True)
     ]
     sheet.write_text("\r\n".join(["My labels;;;", "", "Item;Label;Notes;Annotator", *lines, ";;;"]), "utf-8-sig")
     assert labelling.import_sheet(ledger, sheet, None, None)[1:5] == (2, 0, 0, 1)
@@ -89,6 +89,7 @@ def test_a_sheet_as_a_spreadsheet_saves_it(ledger, sheet):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
+        ("{0},,defect?,", "row 4: the label 'defect.' is not defect"),
         ("{0},,maybe,", "row 4: the label 'maybe' is not defect"),
         ("v1-000000000000,,clean,", "row 4: unknown item 'v1-000000000000'"),
         (",,clean,", "row 4: it has no item"),

@@ -24,6 +24,8 @@ SELECTORS = {
     "short": "n_words < 4 AND n_chars > 5 AND n_lines = 1",
     "cast": "CAST(id || '' AS INT) % 7 = 0",
     "listed": "len(tags) = 2",
+    "spelt": "spelt > 1",
+    "alike": "spelt = language",
     "missing": "n_bad_words > 2",
     "twins": "id IN (SELECT id FROM meta GROUP BY id HAVING count(*) > 1)",
 }
@@ -49,6 +51,7 @@ def corpus(count=900):
             "language": chance.choice(["slk", "ces"]),
             "language_score": chance.choice([0.9, 1.0, 1.00001, None]),
             "tags": chance.choice(['["a", "b"]', "[x]", "ab", "[]"]),
+            "spelt": chance.choice(["1,5", "1,500", " +2. ", ".5", "1e999", "1_0", "nan", "slk", "2e0"]),
             "size": chance.randint(1, 3),
         }
         for n in range(count)
