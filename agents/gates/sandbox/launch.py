@@ -51,10 +51,12 @@ import json, sys
 print(json.dumps([sys.version_info[:2], sys.executable, [sys.prefix, sys.base_prefix]]))
 """
 # Objects hash by address, so with addresses randomised the order of a set would differ between servers.
+# The first start turns that off, where the system allows it, and starts the interpreter again.
 _BOOT = """
-import ctypes, os, sys
-personality, fixed = ctypes.CDLL(None).personality, 0x40000
-if len(sys.argv) == 2 and personality(fixed) != -1:
+import os, sys
+if len(sys.argv) == 2:
+    import ctypes
+    ctypes.CDLL(None).personality(0x40000)
     os.execv(sys.executable, [sys.executable, "-c", sys.argv[1]])
 exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
 """
@@ -115,7 +117,7 @@ class Interpreter:
         self.readable = [path for path in dict.fromkeys(paths) if os.path.exists(path)]
 
     def argv(self, isolation: str) -> list[str]:
-        python = [self._path, "-c", _BOOT, _BOOT]
+        python = [self._path, "-S", "-c", _BOOT, _BOOT]
         if isolation == "landlock":
             return python
         bubblewrap = shutil.which("bwrap")

@@ -18,7 +18,7 @@ from assayline.agents.gates.sandbox.child import MB, RUNTIMES, Confinement, is_l
 from assayline.agents.gates.sandbox.scratch import claim, empty, free_bytes, remove, remove_at_exit
 from assayline.agents.gates.sandbox.watch import Unavailable, Unsupported, Watch
 
-_WARM = "bisect cmath collections copy dataclasses functools hashlib heapq itertools math operator string"
+_WARM = "bisect cmath collections copy dataclasses functools heapq itertools math operator string"
 _KILLS = 3
 """The kernel or an operator may kill an innocent task. One that is killed this often does it itself."""
 _ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}")

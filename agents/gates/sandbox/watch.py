@@ -41,6 +41,7 @@ class Watch:
         self._cpu_before = reaped_cpu()
         self._status: int | None = None
         self._ready, self._tail, self._listener = False, b"", -1
+        self._reported = False
         self.cpu = self.wall = 0.0
         self._channel, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._output, output = os.pipe()
@@ -92,7 +93,9 @@ class Watch:
                 elif not self._ready:
                     self._ready = message == READY
                 else:
-                    return self._over_disk() or self._parse(message)
+                    # A child goes on to another run only if its folder is empty.
+                    over, self._reported = None if self._reported else self._over_disk(), True
+                    return over or self._parse(message)
             elif self._status is not None:
                 return self._over_disk() or self._ending(self._status)
             if self._broker and self._listener in events:
