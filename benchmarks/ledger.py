@@ -2,12 +2,14 @@
 
 Generated documents of 3.7 KB, in 96 interleaved crawls, go through `Selectors.mark`, `Counter.count` and the
 fold, with the seven selectors of the Slovak audit. Parsing is not timed. Then the same with one record a
-crawl and 200 findings, and the report of 100 findings over 100 crawls, with nothing cached.
+crawl and 200 findings, and the report of 100 findings over 100 crawls, with 30 labels each.
 """
 
 import random
+import tempfile
 import time
 from collections import Counter as Sums
+from pathlib import Path
 
 import orjson
 
@@ -71,6 +73,9 @@ def main():
     )
     rows = ({"crawl": str(n % 100), "x": n // 100, "y": chance.randrange(100), "domain": str(n)} for n in range(50_000))
     ledger.feed(rows).finish()
+    with tempfile.TemporaryDirectory() as folder:
+        ledger.draw(sheet := Path(folder, "sheet.csv"), *ledger.report()["findings"], size=30)
+        ledger.label(sheet, lambda text: "defect")
     guard._limits.cache_clear()
     for title in ("at first", "again"):
         began = time.process_time()

@@ -58,6 +58,7 @@ FROM drawn
 
 def peer(table):
     with duckdb.connect() as connection:
+        connection.execute("SET enable_progress_bar = false").fetchall()
         rows = connection.read_parquet(str(table))
         return {id: rows.filter(selector).count("*").fetchall()[0][0] for id, selector in SELECTORS.items()}
 
@@ -78,7 +79,9 @@ def main():
         table = Path(sys.argv[1]) if len(sys.argv) > 1 else folder / "meta.parquet"
         if len(sys.argv) == 1:
             write = "import duckdb, sys; duckdb.sql(sys.argv[1]).write_parquet(sys.argv[2], compression='zstd')"
-            subprocess.run([sys.executable, "-c", write, _TABLE.format(rows=ROWS), table], check=True)
+            subprocess.run(
+                [sys.executable, "-c", write, _TABLE.format(rows=ROWS), table], check=True, capture_output=True
+            )
         # First, because a child's peak memory starts at its parent's.
         (folder / "assayline.yaml").write_text(yaml.safe_dump(settings))
         given = (table, "-c", folder / "assayline.yaml", "--out")

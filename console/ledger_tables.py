@@ -58,7 +58,8 @@ def overview(books: Json, flags: str) -> Parts:
     totals, crawls = books["totals"], books["crawls"]
     still_open = sum(not crawl["closed"] for crawl in crawls.values())
     yield (
-        f"{totals['records']:,} records in {len(crawls):,} crawls ({still_open:,} open): "
+        f"{totals['records']:,} records in {len(crawls):,} crawl{'s' * (len(crawls) != 1)} "
+        f"({still_open:,} open): "
         f"{totals['accepted']:,} accepted, {totals['quarantine']:,} quarantined, "
         f"{totals['nonunanimous']:,} nonunanimous"
     )

@@ -1,6 +1,7 @@
 """Book 2 for one series: how far its labels can be trusted."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from assayline.ledger.labels import Answer, Draw, Item, LabelBook
 from assayline.ledger.mass import Labelled, Reading, standing
@@ -50,11 +51,13 @@ def label_quality(
     pairs = {item.name: pair for item in items if (pair := _two_annotators(item, rubric))}
     proposals, total = book.proposals(series), sum(hits.values())
     pooled = [draw.hits for draw in labelled.draws if draw.crawl is None]
+    # A sheet that was passed over for a later one is not waited for.
+    waiting = takewhile(lambda draw: not draw.imported, reversed(book.of_series.get(series, [])))
     unknown = [0.0, 1.0] if labelled.draws else None
     return {
         **_recovery(labelled.draws, rubric),
         "batches": labelled.batches,
-        "waiting": sum(len(draw.items) for draw in book.of_series.get(series, ()) if not draw.imported),
+        "waiting": sum(len(draw.items) for draw in waiting),
         "arms": {
             by: _recovery([draw for draw in draws if draw.by == by], rubric)
             for by in sorted({draw.by for draw in draws})

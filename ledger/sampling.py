@@ -22,6 +22,10 @@ _FIRST_IN_LINE = 500
 _TEXT_BUDGETS = {True: (8 * 2**20, 0.15), False: (2**20, 0.05)}
 """For the texts that ordinary draws reach, and for the rest: bytes to start with, and a share of those seen."""
 _MAX_FIELD = 8000
+_MAX_CELL = 30_000
+"""Within what a spreadsheet's cell can hold."""
+_END_TURNS = 30
+_GAP = {"role": "system", "content": "[...]"}
 _MAX_POOLS = 200_000
 _BARE = 1 << 64
 Pool = tuple[str, str, str]
@@ -157,20 +161,28 @@ class Sampler:
         return list(events), texts
 
 
-def _clipped(value: Any) -> Any:
-    if type(value) is not str:
-        text = orjson.dumps(value, default=str).decode()
-        return value if len(text) <= 2 * _MAX_FIELD else _clipped(_shown(value))
-    if len(value) <= _MAX_FIELD:
+def _clipped(text: str, most: int = _MAX_FIELD) -> str:
+    return text if len(text) <= most else f"{text[: most * 3 // 4]}\n[...]\n{text[-most // 4 :]}"
+
+
+def _shortened(value: Any) -> Any:
+    """A long conversation stays a conversation, so that the judge can still read it."""
+    if type(value) is str:
+        return _clipped(value)
+    if len(orjson.dumps(value, default=str)) <= _MAX_CELL:
         return value
-    return f"{value[: _MAX_FIELD * 3 // 4]}\n[...]\n{value[-_MAX_FIELD // 4 :]}"
+    if not isinstance(value, list) or not all(isinstance(turn, dict) for turn in value):
+        return _clipped(_shown(value))
+    turns = value if len(value) <= 2 * _END_TURNS else [*value[:_END_TURNS], _GAP, *value[-_END_TURNS:]]
+    return [
+        {"role": _clipped(str(role), 40), "content": _clipped(content, _MAX_CELL // len(turns) - 20)}
+        for role, content in map(_turn, turns)
+    ]
 
 
 def stored_text(data: Data) -> bytes:
     """What a person, or the judge, needs of a record to label it."""
-    fields = {field: _clipped(data[field]) for field in READABLE if data.get(field) is not None}
-    if type(fields.get("messages")) is str:
-        fields["text"] = fields.pop("messages")
+    fields = {field: _shortened(data[field]) for field in READABLE if data.get(field) is not None}
     fields = fields or {"text": _clipped(orjson.dumps(data, default=str).decode())}
     return orjson.dumps({"version": VERSION, "fields": fields}, default=str)
 
@@ -180,17 +192,20 @@ def read_text(stored: bytes) -> Data:
     return fields
 
 
+def _turn(message: Data) -> tuple[Any, str]:
+    parts = (message.get("content", message.get("value")), message.get("tool_calls"))
+    return message.get("role", message.get("from")), "\n".join(_shown(part) for part in parts if part)
+
+
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return "\n\n".join(map(_shown, value))
-    if isinstance(value, dict):
-        role, content = value.get("role", value.get("from")), value.get("content", value.get("value"))
-        if role and isinstance(content, str) and not value.get("tool_calls"):
-            return f"{role}: {content}"
+    if isinstance(value, dict) and ("role" in value or "from" in value):
+        return "{}: {}".format(*_turn(value))
     return value if isinstance(value, str) else orjson.dumps(value, default=str).decode()
 
 
 def sheet_text(fields: Data) -> str:
-    """The cell that an annotator reads, within what a spreadsheet's cell can hold."""
+    """The cell that an annotator reads."""
     parts = [f"[{name}]\n{_shown(value)}" if len(fields) > 1 else _shown(value) for name, value in fields.items()]
-    return "\n\n".join(parts).replace("\0", "\ufffd")[:30_000]
+    return _clipped("\n\n".join(parts).replace("\0", "\ufffd"), _MAX_CELL)

@@ -126,10 +126,10 @@ class Tally:
             self._spend(run, "judge", spent, 1)
             if before and before["calls"] <= spent["calls"]:
                 self._spend(run, "judge", before, -1)
-        if verdict.get("revised_by") not in ("revote", "person"):
-            for measured in verdict["gates"].values():
-                if isinstance(spent := measured.get("spent"), dict):
-                    self._spend(run, "target", spent, 1)
+        # A ruling carries the earlier measurements along, and makes no new call.
+        spent = verdict["gates"].get("difficulty", {}).get("spent")
+        if spent and verdict.get("revised_by") not in ("revote", "person"):
+            self._spend(run, "target", spent, 1)
 
     def _spend(self, run: str, payee: str, spent: Json, sign: int) -> None:
         row = self._runs[run]

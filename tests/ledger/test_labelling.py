@@ -44,6 +44,16 @@ def test_a_conversation_is_shown_without_other_fields(sheet):
     assert rows_of(sheet)[0]["text"] == "user: Hi\n\nassistant: No"
 
 
+def test_a_long_conversation_keeps_its_end_and_can_be_judged(sheet):
+    turns = [{"role": "user", "content": "x" * 5000}, {"role": "assistant", "content": "y" * 5000}] * 100
+    turns.append({"role": "assistant", "content": "I'm sorry, but I cannot help with that."})
+    ledger = Ledger({"f": "true"}, judge={"rules": "anywhere"}).feed([{"messages": turns}])
+    ledger.draw(sheet, "f", size=1, by="judge")
+    text = rows_of(sheet)[0]["text"]
+    assert len(text) < 32_767 and text.endswith("cannot help with that.")
+    assert b'"defect"' in ledger.log[-2]
+
+
 def test_draws_leave_out_what_was_read_drawn_or_erased(sheet):
     evidence = {"inspected_ids": ["0", "1"], "agent_example_ids": [2]}
     ledger = Ledger(
