@@ -48,22 +48,23 @@ async def agents(stages: Stages, keep_tally: Callable[[], Awaitable[None]]) -> A
     to_screen, to_admit, to_judge = (app.channel(maxsize=2**20) for _ in range(3))
     ticks = app.channel(maxsize=1)
 
-    def passing_on(step: Callable[[Work], Awaitable[None]], channel: Any) -> Callable[[Work], Any]:
-        async def do(work: Work) -> None:
-            await step(work)
-            await channel.put(work)
+    async def screening(work: Work) -> None:
+        if await stages.screen(work):
+            await to_admit.put(work)
 
-        return do
+    async def admitting(work: Work) -> None:
+        await stages.admit(work)
+        await to_judge.put(work)
 
     @app.agent(to_screen)  # type: ignore[untyped-decorator]
     async def screen(stream: AsyncIterator[Work]) -> None:
         async for work in stream:
-            work.lane.start(passing_on(stages.screen, to_admit)(work))
+            work.lane.start(screening(work))
 
     @app.agent(to_admit)  # type: ignore[untyped-decorator]
     async def admit(stream: AsyncIterator[Work]) -> None:
         async for work in stream:
-            work.lane.start(passing_on(stages.admit, to_judge)(work))
+            work.lane.start(admitting(work))
 
     @app.agent(to_judge)  # type: ignore[untyped-decorator]
     async def judge(stream: AsyncIterator[Work]) -> None:

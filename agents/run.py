@@ -13,7 +13,7 @@ from assayline.agents.stages import Stages
 from assayline.agents.tally import catch_up
 from assayline.ledger import duties
 from assayline.ledger.events import config_event, findings_event
-from assayline.ledger.report import report
+from assayline.ledger.report import summary
 from assayline.schemas.config import Config
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json
@@ -113,8 +113,7 @@ class Run:
                 await archive(folder, self._config.quarantine_dir)
 
     def summary(self) -> Json:
-        books = report(self.table, self._config, time.time())
-        return {key: books[key] for key in ("totals", "gates", "reasons")} | {"complete": self.complete}
+        return summary(self.table) | {"complete": self.complete}
 
     async def _begin(self, folder: Folder, stages: Stages, writer: Writer) -> None:
         selectors, state = stages.screening.selectors, folder.values

@@ -73,7 +73,7 @@ class Screen:
                 await stack.enter_async_context(gate)
 
     async def screen(self, batch: Batch) -> list[Candidate]:
-        everyone, unscreened = await self._thread.call(self._compute, batch)
+        everyone, unscreened = await self._thread.call(self.compute, batch)
         checks = [
             (candidate, name, gate)
             for name, gate in self._waiting.items()
@@ -91,7 +91,8 @@ class Screen:
                     task.cancel()
         return everyone
 
-    def _compute(self, batch: Batch) -> tuple[list[Candidate], list[Candidate]]:
+    def compute(self, batch: Batch) -> tuple[list[Candidate], list[Candidate]]:
+        """All that needs no waiting. Returns every candidate, and those that were screened here."""
         everyone, unscreened = self._intake.candidates(batch)
         if unscreened:
             records: list[Any] = [candidate.record for candidate in unscreened]

@@ -1,5 +1,6 @@
 """What each agent does with a batch. Read from top to bottom, this is one record's whole way."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -16,7 +17,7 @@ from assayline.ledger.counting import Counter
 from assayline.schemas.config import Config
 from assayline.schemas.waits import Waits
 from assayline.streams.lanes import Batch, Hold, Lane
-from assayline.streams.store import Log, Store
+from assayline.streams.store import Log, Store, Writes
 
 
 class Work:
@@ -31,6 +32,7 @@ class Stages:
         self._config = config
         self._waits = waits
         self._thread = OneThread("records")
+        self._turn = asyncio.Lock()
         self.screening = Screen(config, waits, self._thread)
         self.admitting = Admit(config, store, shards)
         self.judging = Judging(None)
@@ -53,7 +55,7 @@ class Stages:
     def hold(self) -> Hold:
         """Large batches spread a transaction's cost; small ones commit sooner when each record is slow."""
         if judge := self._config.judge:
-            return Hold(max(2048, 2 * judge.concurrency), 64)
+            return Hold(max(2048, 2 * max(member.concurrency for member in judge.members())), 64)
         return Hold(1024, 32) if self.screening.waits_for_others else Hold(16_000, 2000)
 
     async def open(self, lane: Lane) -> None:
@@ -61,8 +63,21 @@ class Stages:
         if lane.shard is not None:
             await self.admitting.open(lane.shard)
 
-    async def screen(self, work: Work) -> None:
-        work.candidates = await self.screening.screen(work.batch)
+    async def screen(self, work: Work) -> bool:
+        """False if that was all there is to do."""
+        if self.screening.waits_for_others or self.admitting.active or self.judging.judge:
+            work.candidates = await self.screening.screen(work.batch)
+            return True
+        async with self._turn:  # Or a backlog would keep the thread busy for ever.
+            writes = await self._thread.call_if_long(work.batch.size, partial(self._screen_and_settle, work))
+        work.lane.finish(work.batch, writes)
+        return False
+
+    def _screen_and_settle(self, work: Work) -> Writes:
+        """In one step, while the records are still in the processor's cache."""
+        writes, (candidates, _) = Writes(), self.screening.compute(work.batch)
+        settle(candidates, writes, work.lane.partition, self._counters[work.lane])
+        return writes
 
     async def admit(self, work: Work) -> None:
         lane = work.lane

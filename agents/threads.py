@@ -1,12 +1,15 @@
 """Running things side by side. Long work stays off the event loop, which also sends the heartbeats."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar, TypeVarTuple
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
+_BRIEF_SECONDS = 0.1
 
 
 class OneThread:
@@ -14,9 +17,25 @@ class OneThread:
 
     def __init__(self, name: str) -> None:
         self._pool = ThreadPoolExecutor(1, name)
+        self._last: Future[Any] | None = None
+        self._seconds_per_byte = math.inf
 
     async def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
+        self._last = self._pool.submit(function, *arguments)
+        return await asyncio.wrap_future(self._last)
+
+    async def call_if_long(self, size: int, function: Callable[[], Result]) -> Result:
+        """Work that the last call shows to be brief stays on the loop, where it costs a sixth less CPU."""
+
+        def timed() -> Result:
+            began = time.thread_time()
+            result = function()
+            self._seconds_per_byte = (time.thread_time() - began) / (size + 1)
+            return result
+
+        # A call that was cancelled while it waited may have one that still runs before it.
+        idle = self._last is not None and self._last.done() and not self._last.cancelled()
+        return timed() if idle and size * self._seconds_per_byte < _BRIEF_SECONDS else await self.call(timed)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -43,7 +43,7 @@ def work_off(stack, source, count, command=None):
 
     with pipeline.running([*command, pipeline.name] if command else [*ASSAYLINE, "worker"]) as process:
         began = time.perf_counter()
-        kafka.wait_for(lambda: done() >= ends - len(places), 900, every=0.05)  # Less the transactions' last marks.
+        kafka.wait_for(lambda: done() >= ends - len(places), 240, every=0.05)  # Less the transactions' last marks.
         timing = Timing(sum(psutil.Process(process.pid).cpu_times()[:4]), time.perf_counter() - began)
         time.sleep(3)
     group.close()
@@ -100,7 +100,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=400_000)
     parser.add_argument("--quixstreams", default=".tools/quixstreams/bin/python", help="a Python that has it")
-    parser.add_argument("--only", choices=["ours", "quixstreams", "faust", "latency"])
+    parser.add_argument("--only", choices=["ours", "quixstreams", "bare", "faust", "latency"])
     asked = parser.parse_args()
     count = asked.documents
     with local_stack() as stack:
@@ -113,6 +113,9 @@ def main():
             theirs, their_hits = work_off(stack, large, count, command)
             assert their_hits == hits
             compare("worker", count, ours, "quixstreams", theirs)
+        if asked.only in (None, "bare"):
+            bare, _ = work_off(stack, large, count, [sys.executable, PEERS / "bare_aiokafka.py"])
+            compare("worker", count, ours, "a bare aiokafka loop", bare)
         if asked.only in (None, "faust"):
             theirs, their_hits = work_off(stack, small, count // 10, [sys.executable, PEERS / "with_faust.py"])
             assert their_hits == small_hits

@@ -39,6 +39,8 @@ def _before_any_command() -> None:
 
 
 def main() -> None:
+    # We multiply no matrices, and OpenBLAS would start a spinning thread for each core when numpy is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

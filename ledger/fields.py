@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import orjson
 import xxhash
 
-from assayline.schemas.formats import Data
+from assayline.schemas.formats import Data, folded
 
 if TYPE_CHECKING:
     import pyarrow
@@ -155,7 +155,7 @@ def _step(value: Any, step: str | int) -> Any:
 
 
 class Reader:
-    """Reads fields from one batch. As in SQL, a name matches in any letter case."""
+    """Reads fields from one batch. A name matches in any letter case, and `Language Score` is `language_score`."""
 
     def __init__(self, rows: Sequence[Data]) -> None:
         self._rows = rows
@@ -168,8 +168,8 @@ class Reader:
         if self._spellings is None:
             self._spellings = {}
             for key in sorted(set().union(*self._rows)):
-                self._spellings.setdefault(key.lower(), []).append(key)
-        for key in self._spellings.get(name.lower(), ()):
+                self._spellings.setdefault(folded(key), []).append(key)
+        for key in self._spellings.get(folded(name), ()):
             if key != name:
                 values = [row.get(key) if v is None else v for row, v in zip(self._rows, values, strict=True)]
         return values

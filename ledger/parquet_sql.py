@@ -10,6 +10,7 @@ from assayline.ledger.fields import NUMBER, PROSE, THOUSANDS, Field, Path
 from assayline.ledger.rewrite import host_sql
 from assayline.ledger.sql import Node, literal, parse, quoted, unparse, walk
 from assayline.schemas.config import Config
+from assayline.schemas.formats import folded
 
 _TYPES = {
     "text": "VARCHAR", "json": "VARCHAR", "number": "DOUBLE", "bool": "BOOLEAN", "present": "BOOLEAN",
@@ -68,6 +69,7 @@ class Columns:
         names = [name.lower() for name in self._schema.names]
         if (
             config.format not in ("native", "messages", "fineweb")
+            or any(name != folded(name) for name in names)
             or any(other != self._schema for other in others)
             or len({*names} - _VIRTUAL) < len(names)
             or any(set(file) & set("*?[") for file in files)

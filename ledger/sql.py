@@ -151,12 +151,23 @@ def walk(value: Any) -> Iterator[Node]:
             yield from walk(inner)
 
 
+def _scoped(value: Any, local: frozenset[str]) -> Iterator[tuple[Node, frozenset[str]]]:
+    """Each node, with the names that WITH clauses around it have defined by then."""
+    if isinstance(value, dict):
+        for entry in value.get("cte_map", {}).get("map", ()):
+            yield from _scoped(entry["value"], local)
+            local |= {entry["key"].lower()}
+        yield value, local
+        value = [inner for key, inner in value.items() if key != "cte_map"]
+    if isinstance(value, list):
+        for inner in value:
+            yield from _scoped(inner, local)
+
+
 def check(tree: Node) -> bool:
     """Refuses what reaches outside the corpus or can differ between runs. True if it needs the whole corpus."""
-    nodes = list(walk(tree))
-    local = {entry["key"].lower() for node in nodes for entry in node.get("cte_map", {}).get("map", ())}
     whole = False
-    for node in nodes:
+    for node, local in _scoped(tree, frozenset()):
         if node.get("type") == "BASE_TABLE":
             name = ".".join(node["qualified_name"]["path"])
             whole = whole or name.lower() in CORPUS_TABLES

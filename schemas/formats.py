@@ -11,6 +11,11 @@ FieldName = Literal[
 Data = dict[str, Any]
 
 
+def folded(name: str) -> str:
+    """A column's name, however a table's header spells it."""
+    return "_".join(name.lower().replace("-", " ").split())
+
+
 def _joined(separator: str, *parts: Any) -> Any:
     """The parts that are there. One that is not text is handed on, for the stage that reads it to refuse."""
     present = [part for part in parts if part is not None and part != ""]

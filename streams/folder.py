@@ -152,10 +152,13 @@ class _Writer:
         sizes = dict(self._folder.sizes)
         with self._disk():
             for (log, _), messages in writes.logs.items():
-                lines = memoryview(b"\n".join([*(one_line(value or b"") for _, value, _ in messages), b""]))
-                sizes[log] += len(lines)
-                while lines:
-                    lines = lines[self._files[log].write(lines) :]
+                # A few at a time, which stay in the processor's cache.
+                for start in range(0, len(messages), 64):
+                    values = [one_line(value or b"") for _, value, _ in messages[start : start + 64]]
+                    lines = memoryview(b"\n".join([*values, b""]))
+                    sizes[log] += len(lines)
+                    while lines:
+                        lines = lines[self._files[log].write(lines) :]
             self._texts.executemany("REPLACE INTO texts VALUES (?, ?)", writes.texts.items())
             erased = [(key,) for key, text in writes.texts.items() if text is None]
             self._texts.executemany("DELETE FROM texts WHERE key = ?", erased)

@@ -28,7 +28,8 @@ class Hold:
         self._freed.set()
 
     async def room(self) -> None:
-        while self.free_records < self.batch_records or self.free_bytes <= 0:
+        """For a whole batch. Filling every gap at once would leave ever smaller batches."""
+        while self.free_records < self.batch_records or self.free_bytes < self.batch_bytes:
             self._freed.clear()
             await self._freed.wait()
 

@@ -1,7 +1,6 @@
 """JSON records as one Parquet table, with no value changed on the way."""
 
 import json
-import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ import pyarrow
 from pyarrow import parquet
 
 _GROUP_BYTES = 16 * 2**20
-_LONG_NUMBER = re.compile(rb"\d{19}")
+_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _UNFIT = (pyarrow.ArrowException, OverflowError)
 
 
@@ -52,7 +51,7 @@ def _groups(spool: IO[bytes]) -> Iterator[list[dict[str, Any]]]:
     spool.seek(0)
     while lines := spool.readlines(_GROUP_BYTES):
         # orjson reads a very long integer as a float.
-        yield [json.loads(line) if _LONG_NUMBER.search(line) else orjson.loads(line) for line in lines]
+        yield [json.loads(line) if b"0" * 19 in line.translate(_ZEROED) else orjson.loads(line) for line in lines]
 
 
 def _widened(known: Any, values: list[Any]) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from assayline.schemas.errors import UserError
+from assayline.schemas.formats import folded
 from assayline.schemas.record import MAX_BYTES
 
 _SEPARATORS = ",;\t|"
@@ -26,7 +27,7 @@ def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator
     head = list(islice(text, _HEAD_LINES))
     if "\0" in "".join(head[:1]):
         raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8")
-    spelling = {_folded(column): column for column in known}
+    spelling = {folded(column): column for column in known}
     separator, skip = _find_header(head, spelling)
     names_line = "".join(head[skip : skip + 1])
     spaced = names_line.count(f"{separator} ") == names_line.count(separator) > 0
@@ -35,7 +36,7 @@ def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator
     line = 1
     try:
         names = next(islice(reader, skip, None), [])
-        header = [spelling.get(_folded(cell), cell.strip()) for cell in names]
+        header = [spelling.get(folded(cell), cell.strip()) for cell in names]
         for column, times in Counter(filter(None, header)).items():
             if times > 1:
                 raise UserError(f"{name} has {times} columns named {column!r}")
@@ -62,10 +63,6 @@ def _named(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _folded(column: str) -> str:
-    return "_".join(column.lower().replace("-", " ").split())
-
-
 def _find_header(head: list[str], known: Collection[str]) -> tuple[str, int]:
     """The separator, and how many rows stand above the header."""
     best, found = (0, 0), (",", 0)
@@ -79,7 +76,7 @@ def _find_header(head: list[str], known: Collection[str]) -> tuple[str, int]:
             # A title fills a cell or two. The header names the columns we know, or is the first full row.
             full = first and len(row) >= usual - 1 and filled[place] > max(filled) / 2
             first = first and not full
-            named = len({_folded(cell) for cell in row} & set(known))
+            named = len({folded(cell) for cell in row} & set(known))
             if full or (named and (first or usual == 1 or named > 1)):
                 score = (named + (full and filled[place] > 1), filled[place] if len(row) == usual else 1)
                 if score > best:

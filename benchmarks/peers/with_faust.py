@@ -40,5 +40,5 @@ async def flush():
         await count_once([f"{name}:{partition}", f"{name}:cells"], [done[-1][0], cells(one[1:] for one in done)])
 
 
-sys.argv[1:] = ["worker", "--quiet"]
+sys.argv[1:] = ["--quiet", "worker"]
 app.main()

@@ -1,6 +1,7 @@
 """What the dashboard's tests and its benchmark share."""
 
 import json
+import os
 import re
 import shutil
 import time
@@ -8,6 +9,7 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -64,7 +66,8 @@ def write_records(path, records):
 @contextmanager
 def chromium():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "the dashboard's tests need Chromium on PATH"
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs Chromium on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
         yield browser

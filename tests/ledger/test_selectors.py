@@ -107,6 +107,7 @@ def test_any_batching_gives_equal_answers(rows, size):
         ("a > 1 ORDER BY 1", "not one expression"),
         ("id IN (SELECT id FROM read_csv('ids.csv'))", "cannot read files"),
         ("id IN (SELECT id FROM 'ids.csv')", "reads 'ids.csv'"),
+        ("(WITH t AS (FROM batch) SELECT count(*) FROM (WITH batch AS (SELECT 1) FROM batch), t) > 1", "reads 'batch'"),
         ("from_file", "in the column from_file"),
         ("random() < 0.5", "another answer each time"),
         ("date < now()", "another answer each time"),
@@ -210,3 +211,9 @@ def test_without_findings_duckdb_is_not_imported():
     )
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "assayline.ledger.report" in modules and not {"duckdb", "pyarrow", "scipy"} & {*modules}
+
+
+def test_a_header_in_words_is_the_column_that_a_selector_names():
+    selectors = Selectors([Finding(id="high", selector="language_score > 1")])
+    records = [Record(b"", {name: "1.5"}) for name in ("Language Score", "language-score", "languagescore")]
+    assert [marks.hits for marks in selectors.mark(records)] == [("high",), ("high",), ()]

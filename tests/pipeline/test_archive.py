@@ -52,13 +52,14 @@ async def test_a_crash_between_files_leaves_each_record_once(cli, tmp_path, monk
 
 
 @pytest.fixture
-def s3():
+def s3(tmp_path):
     """A local S3 server: its file system, and the environment that points to it."""
     url = f"http://127.0.0.1:{free_ports(1)[0]}"
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", url.rpartition(":")[2]]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+    log = tmp_path / "s3.log"
+    with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
         try:
-            next(line for line in server.stderr if "Running on" in line)
+            wait_for(lambda: "Running on" in log.read_text())
             files = fsspec.filesystem("s3", key="k", secret="s", endpoint_url=url, use_listings_cache=False)
             files.mkdir("bucket")
             yield files, {"AWS_ENDPOINT_URL": url, "AWS_ACCESS_KEY_ID": "k", "AWS_SECRET_ACCESS_KEY": "s"}

@@ -1,9 +1,10 @@
 """Kafka with SASL over TLS, and Redis with a password and TLS."""
 
 import json
-import subprocess
 
 import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
 
 from assayline.infra.stack import HOST, Stack, free_ports
 from tests.files import configure, write_lines
@@ -15,21 +16,25 @@ KAFKA_PASSWORD, REDIS_PASSWORD, WRONG = "kafka-password", "redis-password", "not
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
     folder, (kafka_port, redis_port) = tmp_path_factory.mktemp("secured"), free_ports(2)
-    certificate, key = folder / "cert.pem", folder / "key.pem"
-    make = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{HOST}".split()
-    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    (folder / "both.pem").write_text(key.read_text() + certificate.read_text())
+    authority, certificate, both = trustme.CA(), folder / "ca.pem", folder / "both.pem"
+    authority.cert_pem.write_to_path(certificate)
+    server = authority.issue_cert(HOST)
+    # Kafka reads only PKCS #8 keys.
+    key = serialization.load_pem_private_key(server.private_key_pem.bytes(), None).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    both.write_bytes(key + server.cert_chain_pems[0].bytes())
 
     def with_sasl(properties):
         properties["listeners"] += f",SECURE://{HOST}:{kafka_port}"
         properties["listener.security.protocol.map"] += ",SECURE:SASL_SSL"
         properties |= {"sasl.enabled.mechanisms": "PLAIN", "ssl.keystore.type": "PEM"}
-        properties["ssl.keystore.location"] = folder / "both.pem"
+        properties["ssl.keystore.location"] = both
         properties["listener.name.secure.plain.sasl.jaas.config"] = (
             f'org.apache.kafka.common.security.plain.PlainLoginModule required user_worker="{KAFKA_PASSWORD}";'
         )
 
-    tls = f"--tls-port {redis_port} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no"
+    tls = f"--tls-port {redis_port} --tls-cert-file {both} --tls-key-file {both} --tls-auth-clients no"
     stack = Stack(folder / "stack", adjust=with_sasl, redis_arguments=["--requirepass", REDIS_PASSWORD, *tls.split()])
     stack.up()
     yield (
