@@ -21,8 +21,8 @@ class OneThread:
         self._seconds_per_byte = math.inf
 
     async def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        self._last = self._pool.submit(function, *arguments)
-        return await asyncio.wrap_future(self._last)
+        self._last = called = self._pool.submit(function, *arguments)
+        return await asyncio.wrap_future(called)
 
     async def call_if_long(self, size: int, function: Callable[[], Result]) -> Result:
         """Work that the last call shows to be brief stays on the loop, where it costs a sixth less CPU."""

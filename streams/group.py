@@ -85,7 +85,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             metadata_max_age_ms=10_000,
             fetch_max_wait_ms=100,
             fetch_max_bytes=2**24,
-            max_partition_fetch_bytes=max(2**18, min(2**22, 2**25 // self._store.topics.partitions[self.log])),
+            max_partition_fetch_bytes=max(2**20, min(2**22, 2**26 // self._store.topics.partitions[self.log])),
         )
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
@@ -184,9 +184,15 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
                 count += len(entries)
             mean_size = max(1, size // count) if count else mean_size
             await self._pass_marks(fetched)
-            if count < most and size < hold.batch_bytes:
+            if count < most and not any(self._behind(place) for place in fetched):
                 await asyncio.sleep(began + _GATHER_SECONDS - time.monotonic())
         raise self._failure
+
+    def _behind(self, place: TopicPartition) -> bool:
+        """By more than a transaction's mark, when it was last fetched."""
+        if place.partition not in self._lanes:
+            return False
+        return bool((self._consumer.last_stable_offset(place) or 0) > self._read[place.partition] + 1)
 
     async def _pass_marks(self, fetched: Collection[TopicPartition]) -> None:
         """Commits past transactions' marks and aborted records, whose expiry would else look like a loss."""
