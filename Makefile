@@ -29,8 +29,10 @@ docs: install
 faults: install
 	$(RUN) python -m tests.faults.suite $(ARGS)
 
+# Quix Streams needs an older pydantic than ours, so it gets an environment of its own.
 bench: install
-	UV_PROJECT_ENVIRONMENT=.tools/quixstreams $(UV) sync --quiet --only-group quixstreams
+	$(UV) venv --quiet --allow-existing .tools/quixstreams
+	$(UV) pip install --quiet --python .tools/quixstreams quixstreams==3.28.1 redis==8.2.1
 	$(RUN) --group peers python -m benchmarks $(ARGS)
 
 $(UV):
