@@ -47,6 +47,17 @@ def _kill_broker(cluster, chance, node):
     kafka.wait_for(all_in_sync)
 
 
+def _persistently(request, cluster):
+    """Leaders move back some minutes after a broker's return, and a request may then reach the old one."""
+
+    def done():
+        admin = kafka.admin(cluster.stack.kafka)
+        with suppress(KafkaException):
+            return [future.result() for future in request(admin).values()]
+
+    kafka.wait_for(done, every=1)
+
+
 def _leader(cluster, topic, partition):
     return cluster.admin.list_topics(topic, timeout=60).topics[topic].partitions[partition].leader
 
@@ -147,8 +158,7 @@ def input_expired_unread(cluster, chance):
         cluster.producer.flush()
         cluster.expired |= cluster.sent.keys() - before
         places = [TopicPartition(CANDIDATES, at, -1) for at in {int(uid.split("-")[1]) for uid in cluster.expired}]
-        for deleted in cluster.admin.delete_records(places).values():
-            deleted.result()
+        _persistently(lambda admin: admin.delete_records(places), cluster)
     worker = cluster.start_worker()
     assert worker.wait(60) == 2 and "expired unread" in worker.log.read_text()
     cluster.workers.clear()
@@ -161,13 +171,8 @@ def input_expired_unread(cluster, chance):
 
 def group_offsets_expired(cluster, chance):
     cluster.stop_workers()
-
-    def deleted(group):
-        with suppress(KafkaException):
-            return cluster.admin.delete_consumer_groups([group])[group].result() is None
-
-    for group in ("screen", "admit"):
-        kafka.wait_for(lambda group=group: deleted(f"{NAME}.{group}"))
+    for group in (f"{NAME}.screen", f"{NAME}.admit"):
+        _persistently(lambda admin, group=group: admin.delete_consumer_groups([group]), cluster)
     cluster.start_worker()
     cluster.start_worker()
 
