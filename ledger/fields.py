@@ -29,6 +29,8 @@ THOUSANDS = re.compile(r" *[+-]?[1-9]\d{0,2},\d{3} *", re.ASCII)
 """1,500 may be fifteen hundred or one and a half, so it is neither."""
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _WORD_CHUNK = 64
+WIDE_SPACES = (0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
+"""Unicode's white space beyond Latin-1, in order."""
 
 
 class Field(NamedTuple):
@@ -93,7 +95,7 @@ _CONVERT: dict[Kind, Callable[[Any], Any]] = {
     "text": as_text,
     "number": as_number,
     "integer": _as_integer,
-    "bool": lambda value: _TRUTH.get((as_text(value) or "").strip().lower()),
+    "bool": lambda value: _TRUTH.get((as_text(value) or "").strip(" ").lower()),
     "json": _as_json,
     "texts": _as_list(_as_json),
     "numbers": _as_list(as_number),
@@ -111,17 +113,23 @@ _AS_THEY_ARE: dict[Kind, set[type]] = {
 
 
 def count_words(texts: Sequence[str]) -> list[int]:
-    """Words are runs of characters other than the space and the control characters below it."""
+    """Words are runs of characters other than Unicode's white space and the control characters below the space."""
     import numpy as np
 
     counts: list[int] = []
+    wide = np.zeros(WIDE_SPACES[-1] + 1, bool)
+    wide[list(WIDE_SPACES)] = True
     # UTF-16 is nearly a copy of how Python holds text. Chunks stay in the processor's cache.
     for start in range(0, len(texts), _WORD_CHUNK):
         parts = [codecs.utf_16_le_encode(text, "replace")[0] for text in texts[start : start + _WORD_CHUNK]]
         # Each text is led by spaces and fills whole blocks of 64 characters: one integer of the bit mask.
         sizes = [len(part) // 128 + 1 for part in parts]
         pieces = [piece for part in parts for piece in (_SPACES[len(part) % 128], part)]
-        gaps = np.frombuffer(b"".join([*pieces, b" \0"]), "<u2") <= 0x20
+        units = np.frombuffer(b"".join([*pieces, b" \0"]), "<u2")
+        gaps = (units <= 0x20) | (units == 0x85) | (units == 0xA0)
+        # Most scripts lie outside the range of the other spaces, so few characters have to be looked up.
+        near = np.flatnonzero(units - WIDE_SPACES[0] <= WIDE_SPACES[-1] - WIDE_SPACES[0])
+        gaps[near] = wide[units[near]]
         starts = np.bitwise_count(np.packbits(gaps[:-1] > gaps[1:]).view(np.uint64))
         counts += np.add.reduceat(starts, np.cumsum([0, *sizes[:-1]]), dtype=np.int64).tolist()
     return counts

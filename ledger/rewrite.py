@@ -4,22 +4,30 @@
 own, so neither the data nor another condition can change what a condition means.
 """
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from assayline.ledger.fields import Field, Kind, Path
-from assayline.ledger.sql import CORPUS_TABLES, DERIVED, BadSql, Node, check, functions, parse, unparse, walk
+from assayline.ledger.fields import NUMBER, Field, Path
+from assayline.ledger.kinds import BY_KEY, MEASURES, Kinds, kind_of_type
+from assayline.ledger.sql import (
+    DERIVED,
+    BadSql,
+    Node,
+    arguments_of,
+    check,
+    fill,
+    parse,
+    unparse,
+    walk,
+)
 
 HOST_COLUMN = "derived_host"
-_MEASURES: dict[str, Kind] = {"n_words": "words", "n_chars": "size", "n_lines": "lines"}
 _CASTS = {"number": "DOUBLE", "integer": "BIGINT", "bool": "BOOLEAN", "time": "TIMESTAMPTZ"}
-_SAME_AS_ARGUMENTS = {"ifnull", "nullif", "greatest", "least", "min", "max", "if"}
-_ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "^", "abs", "round", "sum", "avg", "mean", "median"}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?)?")
 _LENGTHS = {"len", "length", "array_length", "char_length", "character_length"}
-_OVER_NUMBERS = {"sum", "avg", "min", "max", "median", "product", "stddev_samp", "stddev_pop"}
-_LITERALS = {"STRING": "text", "BOOLEAN": "bool", "NUMERIC": "number", "INTEGER": "number"}
-_PREFERRED = ("text", "json", "number", "integer", "bool", "texts", "time")
 
 
 class Typed(NamedTuple):
@@ -51,119 +59,35 @@ def with_host_column(sql: str) -> str:
     return sql.replace(host_sql().sql, HOST_COLUMN)
 
 
-def _kind_of_type(name: str | None) -> str | None:
-    name = (name or "").upper()
-    if name.endswith("[]") or name == "LIST":
-        return "numbers" if name.startswith(("DOUBLE", "FLOAT")) else "texts"
-    if name.startswith(("DATE", "TIME", "INTERVAL")):
-        return "time"
-    if name.startswith(("DOUBLE", "FLOAT", "DECIMAL", "REAL", "NUMERIC")):
+def _spelt(texts: list[str]) -> str | None:
+    """Whether they all spell a number, or all a time."""
+    if texts and all(NUMBER.fullmatch(text) and "," not in text for text in texts):
         return "number"
-    if "INT" in name:
-        return "integer"
-    return {"VARCHAR": "text", "TEXT": "text", "JSON": "json", "BOOLEAN": "bool"}.get(name)
+    try:
+        return "time" if texts and all(_DATE.fullmatch(one) and datetime.fromisoformat(one) for one in texts) else None
+    except ValueError:
+        return None
 
 
-def _fill(template: str, *parts: Node) -> Node:
-    """The tree of `template`, with `parts` in the places of `_0`, `_1` and so on."""
-    tree = parse(template)
-    for node in [node for node in walk(tree) if node.get("column_names", [""])[0].startswith("_")]:
-        part = parts[int(node["column_names"][0][1:])]
-        node.clear()
-        node.update(part)
-    return tree
+def _member(value: Node, steps: Iterable[str | int], want: str | None) -> Node:
+    """Reads inside an item of a list, which is JSON text."""
+    for step in steps:
+        key = {**parse("'x'"), "literal": {"kind": "STRING", "text": step}}
+        value = fill(f"(_0 ->> {step - (step > 0)})" if isinstance(step, int) else "(_0 ->> _1)", value, key)
+    return fill(f"TRY_CAST(_0 AS {_CASTS[want]})", value) if want in _CASTS else value
 
 
-def _arguments(node: Node) -> list[Node]:
-    return [argument["expression"] for argument in node["arguments"]]
-
-
-class _Rewriter:
+class _Rewriter(Kinds):
     def __init__(self, columns: dict[str, str]) -> None:
+        super().__init__(columns)
         self.fields: set[Field] = set()
         self.used: dict[str, str] = {}
         self.whole_corpus = False
-        self._columns = columns
-        self._tables: set[str] = set(CORPUS_TABLES)
-        self._aliases: set[str] = set()
-        self._variables: set[str] = set()
-        self._in_subquery = False
 
     def expression(self, sql: str, want: str | None) -> Node:
         tree = parse(sql)
         self.whole_corpus |= check(tree)
         return self._visit(tree, want)
-
-    def _reference(self, node: Node) -> tuple[list[str], Path] | None:
-        """The table, if one is named, and the path of a node that only points into the record."""
-        if node.get("class") == "COLUMN_REF":
-            names = node["column_names"]
-            qualified = int(self._in_subquery and len(names) > 1 and names[0].lower() in self._tables)
-            own = self._in_subquery and names[qualified].lower() in self._aliases
-            return None if own else (names[:qualified], tuple(names[qualified:]))
-        if node.get("type") in ("ARRAY_EXTRACT", "STRUCT_EXTRACT"):
-            outer, step = self._reference(node["children"][0]), node["children"][1].get("literal", {})
-            if outer and step.get("kind") in ("STRING", "INTEGER") and self._head(outer) not in self._columns:
-                return outer[0], (*outer[1], int(step["text"]) if step["kind"] == "INTEGER" else step["text"])
-        return None
-
-    @staticmethod
-    def _head(reference: tuple[list[str], Path]) -> str:
-        return str(reference[1][0]).lower()
-
-    def _is_field(self, node: Node) -> bool:
-        reference = self._reference(node)
-        return reference is not None and self._head(reference) not in {*self._columns, *DERIVED, *self._variables}
-
-    def _without(self, column: str) -> "_Rewriter":
-        """Inside its own definition, a column's name means the record's field."""
-        inner = _Rewriter({name: sql for name, sql in self._columns.items() if name != column})
-        inner.fields, inner.used = self.fields, self.used
-        return inner
-
-    def _kind(self, node: Node) -> str | None:
-        """What the node gives, where that does not depend on a field."""
-        if reference := self._reference(node):
-            head = self._head(reference)
-            if head in self._columns and head not in self._variables:
-                return self._without(head)._kind(parse(self._columns[head]))
-            return "number" if head in _MEASURES else "text" if head in DERIVED else None
-        match node["class"]:
-            case "CONSTANT":
-                kind, text = node["literal"]["kind"], node["literal"]["text"]
-                return "integer" if kind == "INTEGER" and abs(int(text)) >= 2**53 else _LITERALS.get(kind)
-            case "CAST":
-                kind = _kind_of_type(node["type_expr"].get("type_name"))
-                return "number" if kind == "integer" else kind
-            case "CASE":
-                return self._common([*(case["then_expr"] for case in node["case_checks"]), node["else_expr"]])
-            case "OPERATOR" if node["type"] == "OPERATOR_COALESCE":
-                return self._common(node["children"])
-            case "FUNCTION":
-                return self._returned(node["function_name"].lower(), _arguments(node))
-            case "SUBQUERY" if node["subquery_type"] == "SCALAR":
-                return self._common(node["subquery"]["node"].get("select_list", ()))
-            case "COMPARISON" | "CONJUNCTION" | "BETWEEN":
-                return "bool"
-        return None
-
-    def _common(self, nodes: Iterable[Node]) -> str | None:
-        kinds = set(map(self._kind, nodes))
-        order = ("time", "integer", "number", "bool", "numbers", "texts", "text", "json")
-        return next((kind for kind in order if kind in kinds), None)
-
-    def _returned(self, name: str, arguments: list[Node]) -> str | None:
-        if name in _SAME_AS_ARGUMENTS:
-            return self._common(arguments[name == "if" :])
-        if name in _ARITHMETIC:
-            return "time" if self._common(arguments) == "time" else "number"
-        if name == "list_value":
-            return "numbers" if self._common(arguments) == "number" else "texts"
-        if name.removeprefix("list_") in _OVER_NUMBERS:
-            return "number"
-        kinds = {_kind_of_type(signature.returns) for signature in functions().get(name, ())}
-        kinds = {"number" if kind == "integer" else kind for kind in kinds}
-        return next((kind for kind in _PREFERRED if kind in kinds), None)
 
     def _visit(self, node: Node, want: str | None) -> Node:
         reference = self._reference(node)
@@ -178,28 +102,25 @@ class _Rewriter:
     def _read(self, table: list[str], path: Path, want: str) -> Node:
         head = self._head((table, path))
         if head in self._variables:
-            value = {**parse("x"), "column_names": [head]}
-            for step in path[1:]:
-                key = {**parse("'x'"), "literal": {"kind": "STRING", "text": step}}
-                value = _fill(f"(_0 ->> {step - (step > 0)})" if isinstance(step, int) else "(_0 ->> _1)", value, key)
-            return _fill(f"TRY_CAST(_0 AS {_CASTS[want]})", value) if want in _CASTS else value
+            return _member({**parse("x"), "column_names": [head]}, path[1:], want)
         if head in self._columns and len(path) == 1:
             self.used[head] = self._columns[head]
             inner = self._without(head)
+            inner.fields, inner.used = self.fields, self.used
             try:
                 tree = inner.expression(self._columns[head], None if want in ("size", "present") else want)
             except BadSql as error:
                 raise BadSql(f"in the column {head}, {error}") from None
             self.whole_corpus |= inner.whole_corpus
             return tree
-        if head in _MEASURES and len(path) == 1:
-            own, measured = self._field(table, path, "integer"), self._field(table, ("text",), _MEASURES[head])
-            return _fill("coalesce(_0, _1)", own, measured)
+        if head in MEASURES and len(path) == 1:
+            own, measured = self._field(table, path, "integer"), self._field(table, ("text",), MEASURES[head])
+            return fill("coalesce(_0, _1)", own, measured)
         if head == "domain" and len(path) == 1:
             own, url = self._field(table, path, "text"), self._field(table, ("url",), "text")
-            return _fill(f"coalesce(_0, {DERIVED['domain'].replace('url', '_1')})", own, url)
+            return fill(f"coalesce(_0, {DERIVED['domain'].replace('url', '_1')})", own, url)
         if want == "time":
-            return _fill("TRY_CAST(_0 AS TIMESTAMPTZ)", self._field(table, path, "text"))
+            return fill("TRY_CAST(_0 AS TIMESTAMPTZ)", self._field(table, path, "text"))
         return self._field(table, path, want)
 
     def _each(self, value: Any, want: str | None) -> Any:
@@ -209,8 +130,25 @@ class _Rewriter:
             return value
         if "class" in value:
             return self._visit(value, want)
+        if "null_order" in value:
+            return {**value, "expression": self._sort_key(value["expression"], want)}
         tests = ("where_clause", "having", "qualify", "condition", "filter", "when_expr")
         return {key: self._each(inner, "bool" if key in tests else want) for key, inner in value.items()}
+
+    def _sort_key(self, node: Node, want: str | None = None) -> Node:
+        """Numbers sort as numbers, and the rest as text."""
+        made = self._visit(node, want)
+        if not self._is_open(node):
+            return made
+        if self._is_field(node):
+            # It may have been grouped by, and then only that reading of it is at hand.
+            return fill("CASE WHEN _0 IS NOT NULL THEN row(TRY_CAST(_0 AS DOUBLE), _0) END", made)
+        template = "CASE WHEN _0 IS NOT NULL THEN row(_1, if(_1 IS NULL, _0, NULL)) END"
+        return fill(template, made, self._visit(node, "number"))
+
+    def _number_or_flag(self, field: Node) -> Node:
+        template = "coalesce(_0, CASE WHEN _1 THEN 1 WHEN NOT _1 THEN 0 END)"
+        return fill(template, self._visit(field, "number"), self._visit(field, "bool"))
 
     def _with(self, node: Node, want: str | None) -> Node:
         return {key: self._each(value, "bool" if key == "filter" else want) for key, value in node.items()}
@@ -230,12 +168,21 @@ class _Rewriter:
             case ("CASE", _) | (_, "OPERATOR_COALESCE" | "OPERATOR_TRY"):
                 return self._with(node, self._kind(node) or want)
             case "CAST", _:
-                kind = _kind_of_type(node["type_expr"].get("type_name"))
+                kind = kind_of_type(node["type_expr"].get("type_name"))
                 inner = "number" if kind == "integer" else "text" if kind == "time" else kind
-                return {**node, "child": self._visit(node["child"], inner)}
+                if inner == "number" and self._is_field(node["child"]):
+                    return {**node, "child": self._number_or_flag(node["child"])}
+                # Lists and objects can be searched as text too.
+                whole = kind == "text" and self._is_field(node["child"])
+                return {**node, "child": self._visit(node["child"], "json" if whole else inner)}
+            case _, "STRUCT_EXTRACT" if self._is_item(node["children"][0]):
+                item, key = node["children"]
+                return _member(self._visit(item, None), [key["literal"]["text"]], want)
             case _, "ARRAY_SLICE" | "ARRAY_EXTRACT":
                 whole, *places = node["children"]
-                kind = "texts" if node["type"] == "ARRAY_EXTRACT" else want if want in ("texts", "numbers") else None
+                kind = want if want in ("texts", "numbers") else None
+                if node["type"] == "ARRAY_EXTRACT":
+                    kind = "numbers" if want == "number" else "texts"
                 return {**node, "children": [self._visit(whole, kind), *self._each(places, "integer")]}
             case "FUNCTION", _:
                 return self._call(node, want)
@@ -248,80 +195,78 @@ class _Rewriter:
         return self._with(node, None)
 
     def _compared(self, node: Node, sides: list[Node]) -> Node:
+        equality = node["type"] in ("COMPARE_EQUAL", "COMPARE_NOTEQUAL")
+        constant = sides[1].get("literal", {})
+        if (
+            equality
+            and self._is_field(sides[0])
+            and constant.get("kind") == "INTEGER"
+            and constant["text"] in ("0", "1")
+        ):
+            return {**node, "left": self._number_or_flag(sides[0])}
+        quoted = [side["literal"]["text"] for side in sides if side.get("literal", {}).get("kind") == "STRING"]
+        if 0 < sum(map(self._is_open, sides)) == len(sides) - len(quoted):
+            # As in SQL, a quoted constant takes the type of what it is compared with. But '007' is not '7'.
+            spelt = _spelt(quoted)
+            if spelt == "time" or (spelt and not equality):
+                return fill("coalesce(_0, _1)", self._with(node, spelt), self._with(node, "text"))
         if kind := self._common(sides):
             return self._with(node, kind)
-        if not all(map(self._is_field, sides)) or self._in_subquery:
-            ordered = node["type"] not in ("COMPARE_EQUAL", "COMPARE_NOTEQUAL")
-            return self._with(node, "number" if ordered else "text")
+        joins = equality and self._in_subquery and all(map(self._is_field, sides))
+        if joins or not all(map(self._is_open, sides)):
+            return self._with(node, "text" if equality else "number")
         # Nothing says what two fields are: numbers compare as numbers, and the rest as text.
         numbers = [self._visit(side, "number") for side in sides[:2]]
         template = "CASE WHEN _0 IS NULL AND _1 IS NULL THEN _2 ELSE _3 END"
-        return _fill(template, *numbers, self._with(node, "text"), self._with(node, "number"))
+        return fill(template, *numbers, self._with(node, "text"), self._with(node, "number"))
 
     def _call(self, node: Node, want: str | None) -> Node:
-        name, arguments = node["function_name"].lower(), _arguments(node)
+        name, arguments = node["function_name"].lower(), arguments_of(node)
         *receiver, _ = node["qualified_name"]["path"]
         if receiver and receiver != ["main"]:
             # `text.lower()` is `lower(text)`.
             first = {"name": "", "expression": {**parse("x"), "column_names": receiver}}
             plain = {"schema": "", "catalog": "", "qualified_name": {"path": [name]}}
             return self._call({**node, **plain, "arguments": [first, *node["arguments"]]}, want)
-        if name in _LENGTHS and len(arguments) == 1 and self._is_field(arguments[0]):
-            return self._visit(arguments[0], "size")
+        if name in _LENGTHS and len(arguments) == 1:
+            if self._is_field(arguments[0]):
+                return self._visit(arguments[0], "size")
+            if arguments[0]["type"] == "ARRAY_SLICE" and self._is_field(arguments[0]["children"][0]):
+                return fill("coalesce(_0, _1)", self._called(node, ["texts"]), self._called(node, ["text"]))
+        if name == "//" and want != "integer":
+            # Only integers are divided without a remainder.
+            return fill("coalesce(_0, _1)", self._called(node, ["integer"] * 2), self._called(node, ["number"] * 2))
+        if name == "to_json" and len(arguments) == 1 and self._is_field(arguments[0]):
+            return self._visit(arguments[0], "json")
+        if name == "struct_extract" and len(arguments) == 2:
+            return self._visit({**parse("(x).y"), "children": arguments}, want)
+        if name == "contains" and arguments and self._kind(arguments[0]) == "numbers":
+            return self._called(node, ["numbers", "number"][: len(arguments)])
         wants = self._wants(name, arguments, want)
         if name == "contains" and len(arguments) == 2 and self._is_field(arguments[0]):
             if self._kind(arguments[1]) == "number":
                 return self._called(node, ["numbers", "number"])
             as_list, as_text = self._called(node, ["texts", "text"]), self._called(node, ["text", "text"])
-            return _fill("coalesce(_0, _1)", as_list, as_text)
-        return self._called(node, wants)
+            return fill("coalesce(_0, _1)", as_list, as_text)
+        return self._called(node, wants, "number" if want in ("number", "numbers") else None)
 
-    def _called(self, node: Node, wants: list[str | None]) -> Node:
+    def _called(self, node: Node, wants: Sequence[str | None], gives: str | None = None) -> Node:
         name = node["function_name"].lower()
-        arguments = []
+        arguments: list[Node] = []
         for argument, want in zip(node["arguments"], wants, strict=True):
             inner = argument["expression"]
             if inner["class"] == "LAMBDA" and (want == "lambda" or inner["syntax_type"] != "SINGLE_ARROW"):
                 outer = self._variables
                 names = {part["column_names"][0].lower() for part in walk(inner["lhs"]) if "column_names" in part}
                 self._variables = outer | names
-                inner = {**inner, "expr": self._visit(inner["expr"], "bool" if "filter" in name else None)}
+                inner = {**inner, "expr": self._visit(inner["expr"], "bool" if "filter" in name else gives)}
                 self._variables = outer
+            elif name in BY_KEY and len(arguments) == 1:
+                inner = self._sort_key(inner)
             else:
                 inner = self._visit(inner, want)
             arguments.append({**argument, "expression": inner})
         return {**self._with({**node, "arguments": []}, None), "arguments": arguments}
-
-    def _wants(self, name: str, arguments: list[Node], want: str | None) -> list[str | None]:
-        count = len(arguments)
-        if name in _SAME_AS_ARGUMENTS:
-            shared = self._returned(name, arguments) or want
-            return ["bool" if name == "if" and place == 0 else shared for place in range(count)]
-        if name in _ARITHMETIC:
-            return [self._returned(name, arguments)] * count
-        if name in ("unnest", "list_value"):
-            numbers = want in ("number", "numbers")
-            return [("numbers" if numbers else "texts") if name == "unnest" else "number" if numbers else None] * count
-        signatures = [found.parameters for found in functions().get(name, ()) if len(found.parameters) == count]
-        listing = name.startswith(("list_", "array_"))
-        numeric = listing and (
-            name.partition("_")[2] in _OVER_NUMBERS
-            or (
-                name.endswith(("contains", "has", "has_any", "has_all", "position", "intersect"))
-                and self._common(arguments) in ("number", "numbers")
-            )
-        )
-        wants: list[str | None] = []
-        for place in range(count):
-            types = {parameters[place] for parameters in signatures}
-            kinds = set(map(_kind_of_type, types))
-            kind = "lambda" if "LAMBDA" in types else next((k for k in _PREFERRED if k in kinds), None)
-            if place == 0 and (name.startswith("json") or name == "->>"):
-                kind = "json"
-            elif listing and (place == 0 or kind == "texts"):
-                kind = "numbers" if numeric else "texts"
-            wants.append(kind)
-        return wants
 
     def _subquery(self, node: Node, want: str | None) -> Node:
         query = node["subquery"]
@@ -329,13 +274,16 @@ class _Rewriter:
         kind = self._common([*selected, *query["node"].get("select_list", ())])
         kind = kind or (want if node["subquery_type"] == "SCALAR" else None)
         child = self._each(node.get("child"), kind)
+        items: set[str] = set()
         for part in walk(query):
             (self._aliases if "class" in part else self._tables).add(part.get("alias", "").lower())
             self._tables.add(part.get("table_name", "").lower())
-            self._aliases.update(name.lower() for name in part.get("column_name_alias", ()))
-        outer, self._in_subquery = self._in_subquery, True
+            unnests = part.get("function", {}).get("function_name") == "unnest"
+            (items if unnests else self._aliases).update(name.lower() for name in part.get("column_name_alias", ()))
+        outer = self._in_subquery, self._variables
+        self._in_subquery, self._variables = True, self._variables | items
         query = self._grouped(query, kind)
-        self._in_subquery = outer
+        self._in_subquery, self._variables = outer
         return {**node, "child": child, "subquery": query}
 
     def _grouped(self, query: Node, kind: str | None) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from assayline.ledger.fields import HOST
+from assayline.ledger.fields import HOST, WIDE_SPACES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -16,9 +16,10 @@ Node = dict[str, Any]
 
 CORPUS_TABLES = ("meta", "docs", "corpus")
 """Names by which a subquery reaches the whole corpus."""
+_GAPS = r"\x00-\x20\x85\xa0" + "".join(rf"\x{{{space:x}}}" for space in WIDE_SPACES)
 DERIVED = {
     "domain": f"nullif(lower(regexp_extract(url, '{HOST}', 1)), '')",
-    "n_words": r"len(regexp_extract_all(text, '[^\x00-\x20]+'))",
+    "n_words": f"len(regexp_extract_all(text, '[^{_GAPS}]+'))",
     "n_chars": "length(text)",
     "n_lines": "length(text) - length(replace(text, chr(10), '')) + 1",
 }
@@ -149,6 +150,20 @@ def walk(value: Any) -> Iterator[Node]:
     if isinstance(value, list):
         for inner in value:
             yield from walk(inner)
+
+
+def fill(template: str, *parts: Node) -> Node:
+    """The tree of `template`, with `parts` in the places of `_0`, `_1` and so on."""
+    tree = parse(template)
+    for node in [node for node in walk(tree) if node.get("column_names", [""])[0].startswith("_")]:
+        part = parts[int(node["column_names"][0][1:])]
+        node.clear()
+        node.update(part)
+    return tree
+
+
+def arguments_of(node: Node) -> list[Node]:
+    return [argument["expression"] for argument in node["arguments"]]
 
 
 def _scoped(value: Any, local: frozenset[str]) -> Iterator[tuple[Node, frozenset[str]]]:

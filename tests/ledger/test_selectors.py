@@ -176,7 +176,11 @@ CONNECTION = connect()
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
-@given(st.text(" \n\tab\xa0ž😀\u2020", max_size=200), URLS.map("".join), st.sampled_from(["", "https://"]))
+@given(
+    st.text(" \n\tab\x85\xa0ž😀\u2020\u2009\u200b\u3000", max_size=200),
+    URLS.map("".join),
+    st.sampled_from(["", "https://"]),
+)
 def test_derived_columns_equal_their_sql(text, url, start):
     row = {"text": text, "url": start + url}
     in_sql = CONNECTION.execute(f"SELECT {', '.join(DERIVED.values())} FROM (SELECT $text AS text, $url AS url)", row)
@@ -188,6 +192,11 @@ def test_derived_columns_equal_their_sql(text, url, start):
 @given(st.lists(st.text(" \nabž😀", max_size=140), max_size=5), st.integers(1, 40))
 def test_word_counts_equal_split(texts, times):
     assert count_words(texts * times) == [len(text.split()) for text in texts * times]
+
+
+def test_every_unicode_space_separates_words_and_nothing_else_does():
+    texts = [f"a{chr(point)}b" for point in range(0x20, 0x11000)]
+    assert count_words(texts) == [len(text.split()) for text in texts]
 
 
 def test_marks_travel_and_are_shared():
