@@ -76,7 +76,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         ledger.draw(sheet := Path(folder, "sheet.csv"), *ledger.report()["findings"], size=30)
         ledger.label(sheet, lambda text: "defect")
-    guard._limits.cache_clear()
+    guard._known.clear()
     for title in ("at first", "again"):
         began = time.process_time()
         ledger.report()

@@ -1,6 +1,7 @@
 """Reads the table's counts: which crawls there are, and each series' hits in each."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from assayline.ledger.guard import Guarded, guard
 from assayline.ledger.tally import HOST_BUCKETS
 from assayline.schemas.cells import Cells
 from assayline.schemas.errors import UserError
-from assayline.schemas.verdict import Json
+from assayline.schemas.verdict import ROUTES, Json
 
 Row = Mapping[str, str]
 Counts = NDArray[np.int64]
@@ -30,16 +31,15 @@ INDEX = (
     "closed",
     "pins",
     "incidents",
+    "withdrawn",
     "acks",
     "alerted",
 )
-_MEASURES = (
-    "seen",
-    "hit",
-    "null",
-    "outside",
-    *(f"{what}.{unit}" for what in ("seen", "hit", "outside") for unit in ("words", "bare")),
-)
+_COUNTS = ("seen", "hit", "null", "outside")
+_OF_TEXT = tuple(f"{what}.{unit}" for what in ("seen", "hit", "outside") for unit in ("words", "bare"))
+_CELLS_AT_ONCE = 300_000
+"""About how many cells are held as text at a time. As numbers they take a twentieth of the room."""
+_MOST_NEW_SQUARES = 100_000
 _STILL_ARRIVING = 1.1
 
 
@@ -84,18 +84,22 @@ class Series(NamedTuple):
 
 
 class Books:
-    """The counts of all crawls, or with `guarded_only` of those that can raise an alarm, at one moment."""
+    """The counts of all crawls, or with `guarded_only` just what the guards need.
+
+    They are of one moment. A table too large for one read has its later crawls as they are a little after it.
+    """
 
     def __init__(self, cells: Cells, also: Sequence[str] = (), *, guarded_only: bool = False) -> None:
         self._cells = cells
         index = Index.read(cells)
         # The second read is of one moment, but needs names from the first. A busy table is tried a few times.
         for _ in range(3):
-            crawls = (
-                index.closed | (index.expected.keys() & index.records.keys()) if guarded_only else set(index.records)
-            )
+            crawls = index.closed | (index.expected.keys() & index.records.keys()) if guarded_only else index.records
+            self.crawls = sorted(crawls, key=crawl_order)
+            at_once = max(1, _CELLS_AT_ONCE // (3 * len(index.rows["series"]) + 20))
             runs = () if guarded_only else index.rows["runs"]
-            names = [*INDEX, *also, *(f"crawl:{crawl}" for crawl in crawls), *(f"run:{run}" for run in runs)]
+            first = [f"crawl:{crawl}" for crawl in self.crawls[:at_once]]
+            names = [*INDEX, *also, *first, *(f"run:{run}" for run in runs)]
             self.rows = dict(zip(names, cells.read(names), strict=True))
             before, index = index, Index(self.rows)
             if (before.records.keys(), before.closed, len(before.rows["runs"])) == (
@@ -105,7 +109,6 @@ class Books:
             ):
                 break
         self.index = index
-        self.crawls = sorted(crawls, key=crawl_order)
         self.plans = {plan: series.split(",") for plan, series in self.rows["plans"].items()}
         self.defined: dict[str, Json] = {name: orjson.loads(text) for name, text in self.rows["series"].items()}
         in_force = orjson.loads(self.rows["state"].get("findings", "[]"))
@@ -118,33 +121,48 @@ class Books:
             self.defined[name]["id"]: name for name in in_force if name not in self.slices.values()
         }
         """The series of each finding in force, those of gates and the judge too."""
-        self._squares: dict[tuple[str, str], tuple[int, float]] = {}
         self.new_squares: list[tuple[str, str, int, float]] = []
-        """Sums of squares that the table did not hold, or held for other counts."""
-        self._load_counts()
+        """Sums of squares that the table did not hold, or held for other counts; the first of them, if many."""
+        self._counts: dict[str, dict[str, Counts]] = {what: {} for what in _COUNTS + _OF_TEXT * (not guarded_only)}
+        """For each measure, its count in every crawl, by series or by plan."""
+        self._squares: defaultdict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((2, len(self.crawls))))
+        """For each series and crawl, a number of hits and their sum of squares."""
+        for start in range(0, len(self.crawls), at_once):
+            names = [f"crawl:{crawl}" for crawl in self.crawls[start : start + at_once]]
+            self._load(start, names, cells.read(names) if start else [self.rows[name] for name in names])
+        stages = (name for name in self._counts["seen"] if name.startswith(("gate:", "judge:")))
+        self.findings |= {name: name for name in sorted(stages)}
+        self._plans_of: defaultdict[str, list[str]] = defaultdict(list)
+        for plan, series in self.plans.items():
+            for name in series:
+                self._plans_of[name].append(plan)
         self._closed = np.array([crawl in index.closed for crawl in self.crawls], bool)
         self._declared = np.array([index.expected.get(crawl, 0) for crawl in self.crawls], float)
 
-    def _load_counts(self) -> None:
+    def _load(self, start: int, names: Sequence[str], rows: Sequence[Row]) -> None:
+        """Takes in the rows of the crawls from `start` on. Only their routes stay as text."""
         by_cell: defaultdict[str, dict[int, str]] = defaultdict(dict)
-        for column, crawl in enumerate(self.crawls):
-            for cell, value in self.rows[f"crawl:{crawl}"].items():
+        for column, (name, row) in enumerate(zip(names, rows, strict=True), start):
+            self.rows[name] = {route: row[route] for route in ROUTES if route in row}
+            for cell, value in row.items():
                 by_cell[cell][column] = value
-        stages = sorted(cell[5:] for cell in by_cell if cell.startswith(("seen:gate:", "seen:judge:")))
-        self.findings |= {name: name for name in stages}
-        self._places = {name: place for place, name in enumerate([*self.defined, *stages])}
-        self._counts = {what: np.zeros((len(self._places), len(self.crawls)), np.int64) for what in _MEASURES}
         for cell, values in by_cell.items():
             what, _, key = cell.partition(":")
             if what == "squares":
-                for column, value in values.items():
-                    hits, _, squares = value.partition(":")
-                    self._squares[self.crawls[column], key] = int(hits), float(squares)
-            elif what in self._counts:
-                row = np.zeros(len(self.crawls), np.int64)
-                row[list(values)] = list(map(int, values.values()))
-                places = [self._places[name] for name in self.plans.get(key, [key]) if name in self._places]
-                self._counts[what][places] += row
+                pairs = list(map(float, ":".join(values.values()).split(":")))
+                self._squares[key][:, list(values)] = pairs[::2], pairs[1::2]
+            elif (counts := self._counts.get(what)) is not None:
+                if key not in counts:
+                    counts[key] = np.zeros(len(self.crawls), np.int64)
+                counts[key][list(values)] = list(map(int, values.values()))
+
+    def count(self, what: str, name: str) -> Counts:
+        """A measure in every crawl, for a plan, or for a series over all the plans that it was part of."""
+        counts, total = self._counts.get(what, {}), np.zeros(len(self.crawls), np.int64)
+        for key in (name, *self._plans_of.get(name, ())):
+            if key in counts:
+                total += counts[key]
+        return total
 
     def series_of(self, finding: str) -> str:
         if finding not in self.findings:
@@ -153,29 +171,29 @@ class Books:
         return self.findings[finding]
 
     def _evaluated(self, name: str, unit: str = "") -> Counts:
-        place = self._places[name]
-        counts: Counts = self._counts["seen" + unit][place] - self._counts["outside" + unit][place]
-        return counts
+        return self.count("seen" + unit, name) - self.count("outside" + unit, name)
+
+    def measured(self, name: str) -> NDArray[np.bool_]:
+        """For every crawl, whether any record gave the series an answer."""
+        return self._evaluated(name) > self.count("null", name)
 
     def series(self, name: str) -> Series:
-        place, records = self._places[name], self._evaluated(name)
-        there, nulls = np.flatnonzero(records > 0), self._counts["null"][place]
-        measured = records > nulls
+        records, measured = self._evaluated(name), self.measured(name)
+        there = np.flatnonzero(records > 0)
         return Series(
             [self.crawls[column] for column in there.tolist()],
             records[there],
-            self._counts["hit"][place][there],
-            nulls[there],
+            self.count("hit", name)[there],
+            self.count("null", name)[there],
             measured[there],
             int(self._evaluated(name, ".words")[measured].sum()),
-            int(self._counts["hit.words"][place].sum()),
+            int(self.count("hit.words", name).sum()),
             int(self._evaluated(name, ".bare")[measured].sum()),
-            int(self._counts["hit.bare"][place].sum()),
+            int(self.count("hit.bare", name).sum()),
         )
 
     def measured_crawls(self, name: str) -> list[str]:
-        measured = self._evaluated(name) > self._counts["null"][self._places[name]]
-        return [self.crawls[column] for column in np.flatnonzero(measured).tolist()]
+        return [self.crawls[column] for column in np.flatnonzero(self.measured(name)).tolist()]
 
     def guards(self) -> Iterator[tuple[str, Series, Guarded]]:
         """Each finding, its counts, and the guard's word on each of its measured crawls."""
@@ -185,38 +203,39 @@ class Books:
             name, _, crawl = pin.partition("|")
             pins[name].append(crawl)
         for finding, name in self.findings.items():
-            series = self.series(name)
-            columns = np.flatnonzero(self._evaluated(name) > 0)[series.measured]
-            crawls, closed = self.measured_crawls(name), self._closed[columns]
-            hits = series.hits[series.measured].astype(float)
+            series, columns = self.series(name), np.flatnonzero(self.measured(name))
+            hits, closed = series.hits[series.measured].astype(float), self._closed[columns]
             sizes = np.where(closed, series.records[series.measured], self._declared[columns])
-            squares = hits.copy()
-            for place in np.flatnonzero(closed & (hits > 1)).tolist():
-                squares[place] = self._squares[crawls[place], name][1]
-            pinned = [
-                sum(crawl in self.index.closed and crawl_order(crawl) <= crawl_order(pin) for crawl in crawls)
-                for pin in pins[name]
-            ]
+            squares = np.where(closed & (hits > 1), self._squares[name][1, columns], hits)
+            ends = (bisect_right(self.crawls, crawl_order(pin), key=crawl_order) for pin in pins[name])
+            pinned = [int(closed[columns < end].sum()) for end in ends]
             yield finding, series, guard(hits, sizes, squares, closed, pinned)
 
     def _work_out_squares(self) -> None:
         """A closed crawl's host buckets are read only until a `clustering` event holds what they add up to."""
-        missing: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for name in self.findings.values():
-            hits = self._counts["hit"][self._places[name]]
-            columns = np.flatnonzero(self._closed & (hits > 1))
-            for column, count in zip(columns.tolist(), hits[columns].tolist(), strict=True):
-                if self._squares.get((self.crawls[column], name), (0,))[0] != count:
-                    missing[self.crawls[column]][name] = count
-        rows = self._cells.read([f"hosts:{crawl}" for crawl in missing]) if missing else []
-        for (crawl, wanted), row in zip(missing.items(), rows, strict=True):
-            buckets: defaultdict[str, list[int]] = defaultdict(list)
-            for cell, value in row.items():
-                buckets[cell.rpartition(":")[0]].append(int(value))
-            for name, count in wanted.items():
-                squares = host_squares(count, buckets[name])
-                self._squares[crawl, name] = count, squares
-                self.new_squares.append((crawl, name, count, squares))
+        names = list(self.findings.values())
+        missing = np.zeros((len(names), len(self.crawls)), bool)
+        for place, name in enumerate(names):
+            hits = self.count("hit", name)
+            missing[place] = self._closed & (hits > 1) & (self._squares[name][0] != hits)
+        columns = np.flatnonzero(missing.any(0)).tolist()
+        at_once = max(1, _CELLS_AT_ONCE // (HOST_BUCKETS * len(self.defined.keys() | names) + 1))
+        for start in range(0, len(columns), at_once):
+            some = columns[start : start + at_once]
+            rows = self._cells.read([f"hosts:{self.crawls[column]}" for column in some])
+            for column, row in zip(some, rows, strict=True):
+                self._square(column, [names[place] for place in np.flatnonzero(missing[:, column]).tolist()], row)
+
+    def _square(self, column: int, names: Sequence[str], hosts: Row) -> None:
+        buckets: defaultdict[str, list[int]] = defaultdict(list)
+        for cell, value in hosts.items():
+            buckets[cell.rpartition(":")[0]].append(int(value))
+        for name in names:
+            hits = int(self._counts["hit"][name][column])
+            squares = host_squares(hits, buckets[name])
+            self._squares[name][:, column] = hits, squares
+            if len(self.new_squares) < _MOST_NEW_SQUARES:
+                self.new_squares.append((self.crawls[column], name, hits, squares))
 
 
 def host_squares(hits: int, buckets: Sequence[int]) -> float:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Sequence
 
 from assayline.ledger.books import Books, Index
-from assayline.ledger.duties import incidents
+from assayline.ledger.duties import incidents, standing_alarms
 from assayline.ledger.events import ack_event, close_events, expect_event, repin_event
 from assayline.ledger.guard import WARM_UP
 from assayline.schemas.cells import Cells
@@ -39,7 +39,7 @@ def acknowledge(
 ) -> Declared:
     """The open incidents with these ids or in these crawls, or with None all."""
     books = Books(cells, guarded_only=True)
-    found = incidents(books)
+    found = incidents(books, standing_alarms(books, books.guards(), now))
     if finding is not None:
         if all(one["finding"] != finding for one in found):
             books.series_of(finding)

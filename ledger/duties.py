@@ -1,7 +1,8 @@
-"""What the ledger adds to its own log: closes of idle crawls, and incidents."""
+"""What the ledger adds to its own log: closes of idle crawls, and incidents and their withdrawal."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import orjson
@@ -31,11 +32,14 @@ def due(cells: Cells, config: Config, now: float) -> list[bytes]:
     guarded = {crawl: index.records.get(crawl) for crawl in (*index.closed, *index.expected)}
     basis = (
         guarded, index.closed, index.expected, rows["state"], rows["pins"], rows["incidents"],
-        rows["totals"].get("revisions"),
+        rows["withdrawn"], rows["totals"].get("revisions"),
     )  # fmt: skip
     if guarded and _settled.get(cells) != basis:
         books = Books(cells, guarded_only=True)
-        found = [encode("incident", **incident) for incident in new_incidents(books, books.guards(), now)]
+        alarms, withdrawn = standing_alarms(books, books.guards(), now)
+        standing = books.rows["incidents"].keys() - books.rows["withdrawn"].keys()
+        found = [encode("incident", **incident) for id, incident in alarms.items() if id not in standing]
+        found += [encode("withdrawn", id=id, at=now) for id in sorted(withdrawn & standing)]
         if books.new_squares:
             found += encode_split(books.new_squares, lambda part: encode("clustering", sums=part))
         if not found:
@@ -50,18 +54,30 @@ def finish(cells: Cells) -> list[bytes]:
     return close_events([(crawl, None) for crawl in sorted(crawls) if closed.get(crawl) != ""])
 
 
-def new_incidents(books: Books, guards: Iterable[tuple[str, Series, Guarded]], now: float) -> Iterator[Json]:
-    """Alarms that the log does not hold yet. A series has at most one incident in a crawl."""
+class Alarms(NamedTuple):
+    raised: dict[str, Json]
+    """By id, the incident of each crawl that is over a limit now. A series has at most one in a crawl."""
+    withdrawn: set[str]
+    """Incidents of the log that the counts no longer bear out."""
+
+
+def standing_alarms(books: Books, guards: Iterable[tuple[str, Series, Guarded]], now: float) -> Alarms:
+    """A crawl is judged by the earlier ones that have closed, and more may yet come.
+
+    So an incident follows the counts, and the order of arrival leaves none that the whole data would not raise.
+    """
+    logged = {(one["series"], one["crawl"]): one for one in map(orjson.loads, books.rows["incidents"].values())}
+    alarms = Alarms({}, set(books.rows["withdrawn"]))
     for finding, series, guarded in guards:
-        places = series.measured.nonzero()[0]
-        for at, state in enumerate(guarded.states):
-            if state not in ALARMS:
-                continue
-            crawl, name = series.crawls[places[at]], books.findings[finding]
-            id = "inc-" + xxhash.xxh3_64_hexdigest(f"{name}|{crawl}".encode())[:10]
-            if id not in books.rows["incidents"]:
-                hits, records = int(series.hits[places[at]]), int(series.records[places[at]])
-                yield {
+        name = books.findings[finding]
+        for at, (place, state) in enumerate(zip(series.measured.nonzero()[0].tolist(), guarded.states, strict=True)):
+            crawl = series.crawls[place]
+            earlier = logged.get((name, crawl))
+            if state in ALARMS:
+                id = "inc-" + xxhash.xxh3_64_hexdigest(f"{name}|{crawl}".encode())[:10]
+                hits, records = int(series.hits[place]), int(series.records[place])
+                alarms.withdrawn.discard(id)
+                alarms.raised[id] = {
                     "id": id,
                     "finding": finding,
                     "series": name,
@@ -71,25 +87,25 @@ def new_incidents(books: Books, guards: Iterable[tuple[str, Series, Guarded]], n
                     "records": records,
                     "prevalence": hits / records,
                     "limit": float((guarded.limits if state == "jump" else guarded.reference_limits)[at]),
-                    "opened": now,
+                    "opened": earlier["opened"] if earlier else now,
                 }
+            # A crawl that has opened again, with no declared size, has no limit to clear it.
+            elif earlier and (state != "open" or not math.isnan(guarded.limits[at])):
+                alarms.withdrawn.add(earlier["id"])
+    return alarms
 
 
-def incidents(books: Books, new: Iterable[Json] = ()) -> list[Json]:
-    """Every incident, in crawl order, with whether it was acknowledged and whether its alert was sent."""
-    found = [*map(orjson.loads, books.rows["incidents"].values()), *new]
-    for incident in found:
-        ack = orjson.loads(books.rows["acks"].get(incident["id"], "{}"))
-        incident |= {"open": not ack, "acknowledged": ack.get("at"), "note": ack.get("note")}
-        incident["alerted"] = incident["id"] in books.rows["alerted"]
+def incidents(books: Books, alarms: Alarms) -> list[Json]:
+    """Every incident, in crawl order, with whether it was acknowledged, withdrawn, and sent as an alert."""
+    logged = {id: orjson.loads(text) for id, text in books.rows["incidents"].items()}
+    found = []
+    for id, incident in (logged | alarms.raised).items():
+        ack, withdrawn = orjson.loads(books.rows["acks"].get(id, "{}")), id in alarms.withdrawn
+        state = {"open": not ack and not withdrawn, "acknowledged": ack.get("at"), "note": ack.get("note")}
+        found.append({**incident, **state, "withdrawn": withdrawn, "alerted": id in books.rows["alerted"]})
     return sorted(found, key=lambda incident: (crawl_order(incident["crawl"]), incident["finding"], incident["id"]))
 
 
 def unsent_incidents(cells: Cells) -> list[Json]:
-    stored, alerted, acks = cells.read(["incidents", "alerted", "acks"])
-    return [orjson.loads(stored[id]) for id in sorted(stored) if id not in alerted and id not in acks]
-
-
-def active_config(cells: Cells) -> str | None:
-    """The hash of the last `config` event."""
-    return cells.read(["state"])[0].get("config")
+    stored, *dealt_with = cells.read(["incidents", "alerted", "acks", "withdrawn"])
+    return [orjson.loads(stored[id]) for id in sorted(set(stored).difference(*dealt_with))]

@@ -1,6 +1,6 @@
 """Events that workers and commands append. Appending one twice has no second effect."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import xxhash
@@ -59,10 +59,6 @@ def expect_event(crawl: str, size: int) -> bytes:
     if not 0 < len(crawl) <= MAX_NAME:
         raise UserError(f"a crawl's id has 1 to {MAX_NAME} characters")
     return encode("expect", crawl=crawl, size=size)
-
-
-def close_event(crawls: Iterable[str]) -> bytes:
-    return encode("close", crawls=dict.fromkeys(crawls))
 
 
 def close_events(crawls: Sequence[tuple[str, int | None]]) -> list[bytes]:

@@ -121,6 +121,11 @@ def _clustering(changes: Changes, event: Json) -> None:
         _put(changes, f"crawl:{crawl}", f"squares:{series}", f"{hits}:{squares!r}")
 
 
+def _incident(changes: Changes, event: Json) -> None:
+    _whole("incidents")(changes, event)
+    _put(changes, "withdrawn", event["id"], None)
+
+
 def _labels(changes: Changes, event: Json) -> None:
     _each("labels", "labels")(changes, event)
     for draw in event["draws"]:
@@ -135,7 +140,8 @@ _STEPS: dict[EventType, Callable[[Changes, Json], None]] = {
     "expect": _expect,
     "close": _each("closed", "crawls"),
     "clustering": _clustering,
-    "incident": _whole("incidents"),
+    "incident": _incident,
+    "withdrawn": _whole("withdrawn"),
     "alerted": _whole("alerted"),
     "ack": _whole("acks"),
     "repin": lambda changes, event: _put(changes, "pins", f"{event['series']}|{event['crawl']}", ""),

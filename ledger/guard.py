@@ -1,10 +1,10 @@
 """The per-crawl guard: how many hits a crawl may have, given the crawls before it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 State = Literal["open", "warming_up", "ok", "jump", "above_reference"]
@@ -15,6 +15,10 @@ WINDOW = 12
 WARM_UP = 4
 LEAST_LIMIT = 10
 _CLIP = (1e-4, 1 - 1e-4)
+_MOST_KNOWN = 1024
+_MOST_KNOWN_CRAWLS = 2_500_000
+_known: dict[bytes, tuple[Floats, Floats]] = {}
+"""Limits by the hash of their history: while a crawl arrives, its hits change and its limit does not."""
 
 
 class Guarded(NamedTuple):
@@ -76,7 +80,7 @@ def guard(hits: Floats, sizes: Floats, squares: Floats, closed: NDArray[np.bool_
     limits, references = np.full((2, len(hits)), np.nan)
     if judged.any():
         asked = np.stack([ends[judged], sizes[judged]]).astype(float)
-        limits[judged], references[judged] = _limits(history.tobytes(), asked.tobytes(), tuple(sorted(set(pins))))
+        limits[judged], references[judged] = _remembered(history, asked, sorted(set(pins)))
     codes = np.where(hits > limits, 3, np.where(hits > references, 4, closed * (1 + judged)))
     return Guarded([_STATES[code] for code in codes.tolist()], limits, references)
 
@@ -84,11 +88,18 @@ def guard(hits: Floats, sizes: Floats, squares: Floats, closed: NDArray[np.bool_
 _STATES: tuple[State, ...] = ("open", "warming_up", "ok", "jump", "above_reference")
 
 
-@lru_cache(maxsize=1024)
-def _limits(closed: bytes, asked: bytes, pins: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """Cached by history: while a crawl arrives, its hits change and its limit does not."""
-    hits, sizes, squares = np.frombuffer(closed).reshape(3, -1)
-    asked_ends, asked_sizes = np.frombuffer(asked).reshape(2, -1)
+def _remembered(history: Floats, asked: Floats, pins: list[int]) -> tuple[Floats, Floats]:
+    key = xxhash.xxh3_128_digest(b"%a%b%b" % ((history.shape, pins), history.tobytes(), asked.tobytes()))
+    if (limits := _known.get(key)) is None:
+        if len(_known) >= _MOST_KNOWN or sum(len(one) for one, _ in list(_known.values())) > _MOST_KNOWN_CRAWLS:
+            _known.clear()
+        limits = _known[key] = _limits(history, asked, pins)
+    return limits
+
+
+def _limits(closed: Floats, asked: Floats, pins: list[int]) -> tuple[Floats, Floats]:
+    hits, sizes, squares = closed
+    asked_ends, asked_sizes = asked
     ends = asked_ends.astype(np.intp)
     limits, references = np.full((2, len(ends)), np.nan)
     starts = [0, *(pin for pin in pins if pin > 0)]

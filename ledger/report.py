@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from assayline.ledger import crawls, flow, labels, unions
 from assayline.ledger.advice import advice, at_stake
 from assayline.ledger.books import Books, Series, crawl_order
-from assayline.ledger.duties import incidents, new_incidents
+from assayline.ledger.duties import incidents, standing_alarms
 from assayline.ledger.guard import Guarded
 from assayline.ledger.label_quality import label_quality
 from assayline.ledger.mass import Labelled, frame_ratio, standing, word_mass
@@ -28,6 +28,7 @@ def report(cells: Cells, config: Config, now: float, *, union: Sequence[str] = (
         findings[id] = finding = _finding(id, books, book, series, guarded, rubric, bootstrap)
         finding["overlap"] = patterns.overlap(finding["series"])
         finding["next"] = advice(id, finding)
+    every_incident = incidents(books, standing_alarms(books, guards, now))
     return {
         "version": VERSION,
         "name": config.name,
@@ -44,7 +45,8 @@ def report(cells: Cells, config: Config, now: float, *, union: Sequence[str] = (
             for id, finding in sorted(findings.items(), key=lambda pair: -at_stake(pair[1]))
             if finding["next"]
         ],
-        "incidents": incidents(books, new_incidents(books, guards, now)),
+        "incidents": [one for one in every_incident if not one["withdrawn"]],
+        "withdrawn": [one for one in every_incident if one["withdrawn"]],
         "crawls": _crawls(books),
         "retired": _retired(books),
         "minutes": flow.minutes(books.rows["minutes"], now),

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
+import numpy as np
+
 from assayline.ledger.books import Books
 from assayline.ledger.labels import LabelBook
 from assayline.ledger.marks import read_pattern
@@ -60,8 +62,8 @@ class Patterns:
                     parts[matched & chosen].add(defect)
         hits = sum(int(part.hits) for part in parts.values())
         dropped = sum(max(0, self._dropped[plan]) for plan in plans)
-        measured = {crawl for name in chosen for crawl in books.measured_crawls(name)}
-        records = sum(int(books.rows[f"crawl:{crawl}"].get(f"seen:{plan}", 0)) for crawl in measured for plan in plans)
+        measured = np.any([books.measured(name) for name in chosen], 0)
+        records = sum(int(books.count("seen", plan)[measured].sum()) for plan in plans)
         precision = stratified([*parts.values(), Stratum(dropped)])
         documents = precision and scaled(precision.share(), hits + dropped)
         return {

@@ -13,8 +13,8 @@ MAX_EVENT_BYTES = 500_000
 """Half of what a Kafka broker takes by default."""
 
 EventType = Literal[
-    "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "alerted", "ack",
-    "repin", "draw", "drawn", "labels", "correction", "erased",
+    "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "withdrawn",
+    "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased",
 ]  # fmt: skip
 Item = TypeVar("Item")
 

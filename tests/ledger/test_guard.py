@@ -6,7 +6,7 @@ from pytest import approx
 from assayline.ledger import declarations
 from assayline.ledger.books import Books
 from assayline.ledger.duties import due, unsent_incidents
-from assayline.ledger.events import alerted_event, close_event, expect_event
+from assayline.ledger.events import alerted_event, close_events, expect_event
 from assayline.ledger.report import failures
 from assayline.schemas.errors import UserError
 from tests.ledger.harness import NOW, Ledger
@@ -47,7 +47,7 @@ def test_a_declared_crawl_alarms_on_its_count_and_not_on_a_heavy_shard():
 
 def test_an_incident_is_sent_once_and_stays_open_until_acknowledged():
     ledger = steady().add("c13", 10_000, 400)
-    ledger.append([close_event(["c13"])])
+    ledger.append(close_events([("c13", None)]))
     assert len(failures(ledger.report())) == 1
     events = due(ledger.table, ledger.config, NOW)
     ledger.append(events * 2)
@@ -55,12 +55,54 @@ def test_an_incident_is_sent_once_and_stays_open_until_acknowledged():
     (incident,) = unsent_incidents(ledger.table)
     ledger.append([alerted_event(incident["id"])])
     assert unsent_incidents(ledger.table) == []
-    assert states(ledger.add("c13", 30_000, 0).tend())["c13"] == "ok"
+    assert states(ledger.add("c14", 10_000, 100).finish())["c14"] == "ok"
     assert len(failures(ledger.report())) == 1
     with pytest.raises(UserError, match="no incident"):
         declarations.acknowledge(ledger.table, ["c12"], None, None, NOW)
     declare(ledger, declarations.acknowledge(ledger.table, ["c13"], None, "late shard", NOW))
     assert (failures(ledger.report()), ledger.report()["incidents"][0]["note"]) == ([], "late shard")
+
+
+def test_an_incident_is_withdrawn_when_the_rest_of_the_data_clears_it_and_can_come_back():
+    ledger = steady(4).add("c13", 10_000, 250).finish()
+    (incident,) = unsent_incidents(ledger.table)
+    for crawl in range(5, 13):
+        ledger.add(f"c{crawl}", 10_000, 100 + 16 * (crawl - 4))
+    books = ledger.finish().report()
+    assert (books["incidents"], failures(books), unsent_incidents(ledger.table)) == ([], [], [])
+    assert [(one["id"], one["open"]) for one in books["withdrawn"]] == [(incident["id"], False)]
+    assert due(ledger.table, ledger.config, NOW) == []
+    (again,) = unsent_incidents(ledger.add("c13", 900, 900).tend().table)
+    assert (again["id"], again["hits"], ledger.report()["withdrawn"]) == (incident["id"], 1150, [])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_order_of_arrival_leaves_the_incidents_of_the_whole_data(seed):
+    chance, live, whole = random.Random(seed), Ledger({"f": "hit"}), Ledger({"f": "hit"})
+    shards = [
+        (f"c{crawl}", 5000, chance.randint(20, 40 + 4 * crawl) * (9 if crawl == 17 else 1))
+        for crawl in (*range(24), *range(24))
+    ]
+    chance.shuffle(shards)
+    live.append([expect_event(f"c{crawl}", 10_000) for crawl in range(24) if seed % 2 or crawl % 3])
+    for shard in shards:
+        live.add(*shard).tend(NOW + 86_400)
+        whole.add(*shard)
+    found, expected = ([one | {"opened": 0} for one in each.finish().report()["incidents"]] for each in (live, whole))
+    assert found == expected != []
+    assert {one["id"] for one in unsent_incidents(live.table)} == {one["id"] for one in unsent_incidents(whole.table)}
+
+
+def test_a_table_read_in_parts_gives_the_same_books(monkeypatch):
+    rows = [{"hit": n % 7 == 0 or n % 20 == 19, "crawl": f"c{n % 20}", "domain": str(n % 9)} for n in range(4000)]
+    whole, parts = (Ledger({"f": "hit", "g": "NOT hit"}).feed(rows) for _ in range(2))
+    expected = whole.finish().report()
+    monkeypatch.setattr("assayline.ledger.books._CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("assayline.ledger.books._MOST_NEW_SQUARES", 7)
+    assert parts.finish().report() == expected and expected["incidents"]
+    for _ in range(5):
+        parts.tend()
+    assert (due(parts.table, parts.config, NOW), parts.report()) == ([], expected)
 
 
 def test_late_records_can_raise_an_alarm():
@@ -95,7 +137,7 @@ def test_buckets_estimate_how_hits_cluster(hosts, exact):
     salt = random.Random(0).random()
     rows = ({"hit": True, "url": f"http://h{n % hosts}-{salt}.sk" if hosts else None} for n in range(2000))
     ledger = Ledger({"f": "hit"}).feed(rows)
-    ledger.append([close_event(["default"])])
+    ledger.append(close_events([("default", None)]))
     list((books := Books(ledger.table)).guards())
     assert books.new_squares[0][3] == approx(exact, rel=0.25)
     list((books := Books(ledger.tend().table)).guards())
