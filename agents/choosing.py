@@ -9,6 +9,18 @@ from assayline.schemas.record import Parser
 from assayline.schemas.verdict import Json
 
 
+def in_parts(outputs: Iterable[Output]) -> Iterator[list[Output]]:
+    """A few megabytes at a time, since SQL costs much the same for one row as for many."""
+    part, size = [], 0
+    for output in outputs:
+        part.append(output)
+        size += len(output.raw) + 2**10
+        if size > 2**22:
+            yield part
+            part, size = [], 0
+    yield part
+
+
 class Where:
     def __init__(self, condition: str | None, parser: Parser, columns: Mapping[str, str]) -> None:
         self._parser = parser
@@ -25,14 +37,8 @@ class Where:
         return [output for output, holds in zip(outputs, answers, strict=True) if holds]
 
     def filter(self, outputs: Iterable[Output]) -> Iterator[Output]:
-        part, size = [], 0
-        for output in outputs:
-            part.append(output)
-            size += len(output.raw) + 2**10
-            if size > 2**22:
-                yield from self.keep(part)
-                part, size = [], 0
-        yield from self.keep(part)
+        for part in in_parts(outputs):
+            yield from self.keep(part)
 
     def _row(self, output: Output) -> Json:
         verdict, data = output.verdict, {}

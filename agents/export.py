@@ -50,6 +50,11 @@ def manifest_path(out: Path) -> Path:
     return out.with_name(f"{out.name}.manifest.json")
 
 
+def is_stream(out: Path) -> bool:
+    """Standard output, a pipe or a device, beside which no manifest can stand."""
+    return str(out) in ("-", "/dev/stdout") or (out.exists() and not out.is_file())
+
+
 def export(
     results: Results, chosen: Selection, out: Path, like: Manifest | None, show: Callable[[int, None], None]
 ) -> Manifest:
@@ -90,7 +95,7 @@ def export(
         count=count,
         sha256=digest,
     )
-    if str(out) != "-":
+    if not is_stream(out):
         manifest_path(out).write_text(manifest.model_dump_json(indent=2) + "\n")
     return manifest
 
@@ -126,7 +131,7 @@ def _check_place(results: Results, out: Path) -> None:
 @contextmanager
 def _whole_file(results: Results, out: Path) -> Iterator[Any]:
     file: IO[bytes]
-    if str(out) == "-" or (out.exists() and not out.is_file()):
+    if is_stream(out):
         with tempfile.NamedTemporaryFile() as file:
             yield file
             file.seek(0)
@@ -134,6 +139,7 @@ def _whole_file(results: Results, out: Path) -> Iterator[Any]:
                 shutil.copyfileobj(file, stream)
         return
     _check_place(results, out)
+    out = out.resolve()  # A link stays a link.
     out.parent.mkdir(parents=True, exist_ok=True)
     partial = out.with_name(f".{out.name}.partial")
     try:

@@ -1,17 +1,17 @@
 """Turns a batch's entries into candidates: new ones, revisions, and those that another lane has screened."""
 
+from contextlib import suppress
 from typing import Any
 
 import orjson
-from pydantic import ValidationError
 
 from assayline.agents.candidate import DECIDED_LATER, SCREENED_HEADER, SOURCE_HEADER, Candidate
 from assayline.ledger.selectors import Marks
 from assayline.schemas import revision
 from assayline.schemas.config import Config
 from assayline.schemas.errors import BadRecord
-from assayline.schemas.record import DEFAULT, Parser, hash_of
-from assayline.schemas.verdict import VERSION, Json, Verdict
+from assayline.schemas.record import DEFAULT, Parser, Record, hash_of
+from assayline.schemas.verdict import VERSION, Json
 from assayline.streams.lanes import Batch
 from assayline.streams.store import Entry, Message
 
@@ -20,7 +20,8 @@ _MAX_SOURCE = 1024
 
 
 class Intake:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, store_id: str) -> None:
+        self._store_id = store_id
         self._parse = Parser(config.format, config.fields).parse
         self._hash = config.deciding_hash()
 
@@ -65,6 +66,8 @@ class Intake:
             verdict["id"] = record.id
         except BadRecord as error:
             verdict["id"] = hash_of(raw)
+            if candidate.record:
+                _name_by_sound_fields(verdict, candidate.record)
             candidate.refuse(error)
         return candidate
 
@@ -74,15 +77,12 @@ class Intake:
             source = named[:_MAX_SOURCE].decode(errors="replace")
         if revision.HEADER not in headers and SCREENED_HEADER not in headers:
             return self._new(entry, entry.headers, uid, source), False
+        if asked := revision.Revision.from_header(headers.get(revision.HEADER) or b"", self._store_id):
+            candidate = self._new(entry, _producers(entry), uid, asked.previous["source"])
+            return candidate, _revise(candidate, asked)
         candidate = self._new(entry, _producers(entry), uid, source)
         if revision.HEADER in headers:
-            try:
-                asked = revision.Revision.model_validate_json(headers[revision.HEADER] or b"")
-                Verdict.model_validate(asked.previous)
-            except ValidationError:
-                candidate.refuse(BadRecord(f"the header {revision.HEADER} is reserved, and is not Assayline's"))
-            else:
-                return candidate, _revise(candidate, asked)
+            candidate.refuse(BadRecord(f"the header {revision.HEADER} is reserved, and is not this pipeline's"))
         return candidate, False
 
     def _screened(self, entry: Entry) -> tuple[Candidate, bool]:
@@ -108,6 +108,14 @@ def forwarded(candidate: Candidate) -> Message:
     return entry.key, entry.value, [*candidate.headers, (SCREENED_HEADER, orjson.dumps(carried))]
 
 
+def _name_by_sound_fields(verdict: Json, record: Record) -> None:
+    """So that a producer can find a record by its id and its run when another field is bad."""
+    with suppress(BadRecord):
+        verdict["id"] = record.id
+    with suppress(BadRecord):
+        verdict["run_id"] = record.name("run_id")
+
+
 def _producers(entry: Entry) -> list[tuple[str, bytes | None]]:
     return [header for header in entry.headers if header[0] not in _OURS]
 
@@ -117,16 +125,18 @@ def _revise(candidate: Candidate, asked: revision.Revision) -> bool:
     verdict, previous = candidate.verdict, asked.previous
     candidate.revision, candidate.previous = asked, previous
     # The document was counted once, under this crawl and with these hits, and it stays there.
-    verdict |= {key: previous[key] for key in ("uid", "crawl", "run_id", "findings", "judge", "source")}
+    verdict |= {key: previous[key] for key in ("uid", "crawl", "run_id", "findings", "judge")}
     verdict |= {"revision": previous["revision"] + 1, "revised_by": asked.by}
     if (ruling := asked.ruling) is None:
         return False
-    # A ruling speaks for the judge alone. What the screen held against the record still stands.
-    standing = [one for one in previous["reasons"] if not one["code"].startswith(DECIDED_LATER)]
-    verdict |= {"gates": dict(previous["gates"]), "judge": ruling.judge}
+    verdict["judge"] = ruling.judge
     if candidate.passing:
         verdict |= {"route": ruling.route, "reasons": list(ruling.reasons)}
     if ruling.person:
         verdict["person"] = ruling.person.model_dump()
-    candidate.reject(*standing)
+    # A ruling speaks for the judge alone. What it lets in must pass the gates that are now in force.
+    if ruling.route == "accepted" != previous["route"] and previous["config"] != verdict["config"]:
+        return False
+    verdict["gates"] = dict(previous["gates"])
+    candidate.reject(*(one for one in previous["reasons"] if not one["code"].startswith(DECIDED_LATER)))
     return True

@@ -15,6 +15,7 @@ import xxhash
 
 from assayline.agents.candidate import SOURCE_HEADER
 from assayline.agents.results import Results
+from assayline.agents.threads import unattended
 from assayline.ledger.events import expect_event
 from assayline.schemas.config import Config
 from assayline.schemas.errors import BadRecord, UserError
@@ -106,14 +107,14 @@ class _Publisher:
         self.published = Published()
 
     async def publish(self, location: str, again: bool, done: int, files: int) -> None:
-        feed = await asyncio.to_thread(Feed, location, self._parser.paths)
+        feed = await unattended(Feed, location, self._parser.paths)
         # The same name with another first record is another file.
-        name = f"publish-{xxhash.xxh3_64_hexdigest(f'{identity(location)} {feed.opening}'.encode(errors='replace'))}"
+        name = f"publish-{xxhash.xxh3_64_hexdigest(f'{identity(location)} {feed.opening}'.encode())}"
         async with self._store.writer(name) as writer:
             progress = (await self._store.state()).get(name)
             crawls = Counter[str](progress["crawls"] if progress else {})
             try:
-                await asyncio.to_thread(feed.skip, None if again else progress)
+                await unattended(feed.skip, None if again else progress)
             except Changed as error:
                 raise UserError(
                     f"{error}, which were published. Publish the new ones as another file, or all with --again"
@@ -130,10 +131,10 @@ class _Publisher:
     def _writes(self, feed: Feed, part: Part, name: str, crawls: Counter[str]) -> tuple[int, Writes]:
         messages: list[Message] = []
         for line, raw in part.rows:
-            source = f"{feed.input.location}, {feed.unit} {line}"
+            source = f"{feed.place} {line}"
             _check_size(self._store, raw, source)
             crawls[self._crawl(raw)] += 1
-            messages.append((None, raw, [(SOURCE_HEADER, source.encode(errors="replace"))]))
+            messages.append((None, raw, [(SOURCE_HEADER, source.encode())]))
         writes = _spread(messages)
         writes.state[name] = {**part.progress, "crawls": dict(crawls)}
         return len(part.rows), writes
@@ -161,7 +162,7 @@ def _sizes(state: Mapping[str, Any]) -> Counter[str]:
 
 async def _read_ahead(parts: Iterator[tuple[int, Writes]]) -> AsyncIterator[tuple[int, Writes]]:
     """Reads the next part while the last one is sent."""
-    reading = asyncio.ensure_future(asyncio.to_thread(next, parts, None))
+    reading = asyncio.ensure_future(unattended(next, parts, None))
     while part := await reading:
-        reading = asyncio.ensure_future(asyncio.to_thread(next, parts, None))
+        reading = asyncio.ensure_future(unattended(next, parts, None))
         yield part

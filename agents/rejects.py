@@ -7,9 +7,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from assayline.agents.choosing import Where
+from assayline.agents.choosing import Where, in_parts
 from assayline.agents.results import Results
+from assayline.ledger.findings import load_findings
 from assayline.ledger.report import report
+from assayline.ledger.selectors import Selectors
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import BadRecord, UserError
 from assayline.schemas.record import Parser
@@ -100,9 +102,25 @@ def replays(
     routes: list[Route] = [route] if route else ["quarantine", "nonunanimous"] if rejudge else ["quarantine"]
     by: Literal["replay", "rejudge"] = "rejudge" if rejudge else "replay"
     deciding = results.config.deciding_hash()
-    for output in choice.among(results, routes):
-        verdict = output.verdict
-        # The same replay under the same configuration is a repeat of the command, not a new try.
-        repeated = verdict.get("revised_by") in (by, "rejudge") and verdict["config"] == deciding
-        if output.parsed and (again or not repeated) and not verdict.get("person"):
-            yield output, Revision(by=by, previous=verdict)
+    selectors = Selectors(load_findings(results.config), results.config.columns)
+    chosen = (one for one in choice.among(results, routes) if one.parsed and not one.verdict.get("person"))
+    for part in in_parts(chosen):
+        # The same replay under the same configuration and findings is a repeat of the command, not a new try.
+        tried = [
+            one
+            for one in part
+            if one.verdict.get("revised_by") in (by, "rejudge") and one.verdict["config"] == deciding and not again
+        ]
+        marks = selectors.mark([results.record(one) for one in tried]) if tried else []
+        repeats = {
+            one.verdict["uid"]
+            for one, marked in zip(tried, marks, strict=True)
+            if _held_by(one.verdict) <= set(marked.quarantining)
+        }
+        yield from ((one, Revision(by=by, previous=one.verdict)) for one in part if one.verdict["uid"] not in repeats)
+
+
+def _held_by(verdict: Json) -> set[str]:
+    """The findings that quarantined the record."""
+    codes = (reason["code"].partition(".") for reason in verdict["reasons"])
+    return {name for stage, _, name in codes if stage == "finding"}

@@ -12,7 +12,7 @@ import uvloop
 
 from assayline.agents.tally import catch_up
 from assayline.schemas.cells import Cells
-from assayline.schemas.config import Config, config_path, load_config
+from assayline.schemas.config import DECIDING, Config, config_path, load_config
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import UserError
 from assayline.schemas.record import Parser, Record
@@ -41,6 +41,7 @@ class Results:
         self._parser = Parser(config.format, config.fields)
         self._table: Table | None = None
         self._stack = AsyncExitStack()
+        self._calls: set[Any] = set()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="results", daemon=True)
         self._thread.start()
@@ -96,7 +97,11 @@ class Results:
 
     def call(self, work: Awaitable[Item]) -> Item:
         async def awaited() -> Item:
-            return await work
+            self._calls.add(task := asyncio.current_task())
+            try:
+                return await work
+            finally:
+                self._calls.discard(task)
 
         future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
         try:
@@ -122,6 +127,9 @@ class Results:
 
     def close(self) -> None:
         async def close() -> None:
+            # A call that Ctrl-C cut short is still cleaning up, and has a checkpoint to write.
+            interrupted = [call for call in self._calls if call.cancelling()]
+            await asyncio.gather(*interrupted, return_exceptions=True)
             await self._loop.shutdown_asyncgens()
             await self._stack.aclose()
 
@@ -173,6 +181,14 @@ def remembered(config: Config, path: Path | None) -> dict[str, Any]:
     """The state that lets a folder be read without its configuration file."""
     settings = config.model_dump(mode="json", exclude_unset=True, by_alias=True)
     return {"settings": settings, "settings_file": path and str(path.resolve())}
+
+
+def remembered_gates(config: Config, folder: Folder) -> dict[str, Any]:
+    """The same after a revision, which may have had other gates than the run. Later rulings go by those."""
+    changed = (*DECIDING, "columns")
+    before, now = folder.values["settings"], remembered(config, None)["settings"]
+    kept = {key: value for key, value in before.items() if key not in changed}
+    return {"settings": kept | {key: now[key] for key in changed if key in now}}
 
 
 def _config(config_file: Path | None, folder: Folder | None, reread: bool) -> Config:

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 import xxhash
 
+from assayline.agents.archive import archive
+from assayline.agents.results import remembered_gates
+from assayline.agents.threads import unattended
 from assayline.schemas.config import Config
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import UserError
@@ -24,7 +27,7 @@ async def revise(config: Config, store: Store, requests: Requests) -> int:
     # One writer of this name at a time, so two commands cannot both ask for the same revision.
     async with store.writer("revise") as writer:
         asked = await revisions(store, "asked", await store.ends("revisions"))
-        while part := await asyncio.to_thread(_next_part, requests, asked, Hold(2000, 2000)):
+        while part := await unattended(_next_part, store, requests, asked, Hold(2000, 2000)):
             writes = Writes()
             for uid, entry in part:
                 place = xxhash.xxh32_intdigest(uid.encode())
@@ -44,19 +47,22 @@ async def _decide(config: Config, folder: Folder, requests: Requests) -> int:
         decided = await revisions(folder, "decided", await folder.ends("revisions"))
 
         def batches(hold: Hold) -> Iterator[Batch]:
-            while part := _next_part(requests, decided, hold):
-                yield Batch([entry for _, entry in part], "", None, {})
+            while part := _next_part(folder, requests, decided, hold):
+                yield Batch([entry for _, entry in part], "", None, remembered_gates(config, folder))
 
-        return await decide(stages, writer, batches, lambda _: asyncio.sleep(0))
+        count = await decide(stages, writer, batches, lambda _: asyncio.sleep(0))
+        if config.quarantine_dir:
+            await archive(folder, config.quarantine_dir)
+        return count
 
 
-def _next_part(requests: Requests, known: dict[str, int], hold: Hold) -> list[tuple[str, Entry]]:
+def _next_part(store: Store, requests: Requests, known: dict[str, int], hold: Hold) -> list[tuple[str, Entry]]:
     part, size = [], 0
     for output, revision in requests:
         uid, number = revision.previous["uid"], revision.previous["revision"] + 1
         if number > known.get(uid, 0):
             known[uid] = number
-            headers = [*output.headers, (HEADER, revision.model_dump_json().encode())]
+            headers = [*output.headers, (HEADER, revision.header(store.id))]
             part.append((uid, Entry(0, output.key, output.raw, headers)))
             size += len(output.raw)
             if len(part) >= hold.batch_records or size >= hold.batch_bytes:

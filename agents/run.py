@@ -1,6 +1,5 @@
 """The agents between files and a folder."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -11,6 +10,7 @@ from assayline.agents.archive import archive
 from assayline.agents.results import remembered
 from assayline.agents.stages import Stages
 from assayline.agents.tally import catch_up
+from assayline.agents.threads import unattended
 from assayline.ledger import duties
 from assayline.ledger.events import config_event, findings_event
 from assayline.ledger.report import summary
@@ -56,7 +56,7 @@ async def decide(stages: Stages, writer: Writer, source: Source, tally: Callable
     async def read(take: Callable[[Batch], None]) -> None:
         batches = source(hold)
         try:
-            while batch := await asyncio.to_thread(next, batches, None):
+            while batch := await unattended(next, batches, None):
                 take(lane.take(batch))
                 await hold.room()
         except UserError as error:
@@ -135,7 +135,7 @@ class Run:
         await writer.commit(writes.add_events([findings_event(selectors)]))
 
     def _batches(self, folder: Folder, hold: Hold) -> Iterator[Batch]:
-        known = tuple(self._config.fields.values())
+        known = self._config.fields.values()
         progress = {key: value for key, value in folder.values.items() if key.startswith("input:")}
         self._earlier = sum(one["rows"] for one in progress.values())
 
@@ -152,7 +152,7 @@ class Run:
             for part in feed.parts(room, hold.batch_bytes):
                 number = progress.setdefault(key, {"number": len(progress)})["number"]
                 entries = [Entry(row, None, raw) for row, (_, raw) in enumerate(part.rows, part.first)]
-                sources = [f"{location}, {feed.unit} {line}" for line, _ in part.rows]
+                sources = [f"{feed.place} {line}" for line, _ in part.rows]
                 self._read += len(entries)
                 share = feed.input.share()
                 self._share = share and (done + share) / len(self._locations)

@@ -48,9 +48,9 @@ def _gates(config: Config, waits: Waits) -> dict[str, Gate]:
 
 
 class Screen:
-    def __init__(self, config: Config, waits: Waits, thread: OneThread) -> None:
+    def __init__(self, config: Config, store_id: str, waits: Waits, thread: OneThread) -> None:
         self.selectors = Selectors(load_findings(config), config.columns)
-        self._intake = Intake(config)
+        self._intake = Intake(config, store_id)
         self._thread = thread
         gates = _gates(config, waits)
         self._waiting = {name: gate for name, gate in gates.items() if inspect.iscoroutinefunction(gate.check)}

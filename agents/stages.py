@@ -33,7 +33,7 @@ class Stages:
         self._waits = waits
         self._thread = OneThread("records")
         self._turn = asyncio.Lock()
-        self.screening = Screen(config, waits, self._thread)
+        self.screening = Screen(config, store.id, waits, self._thread)
         self.admitting = Admit(config, store, shards)
         self.judging = Judging(None)
         self._counters: WeakKeyDictionary[Lane, Counter] = WeakKeyDictionary()

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,6 +40,21 @@ class OneThread:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+async def unattended(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """As `asyncio.to_thread`, but a command that stops does not wait for it: a pipe may stay silent for ever."""
+    called = Future[Result]()
+    called.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            called.set_result(function(*arguments))
+        except BaseException as error:
+            called.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return await asyncio.wrap_future(called)
 
 
 async def first_failure(*jobs: Any) -> None:

@@ -28,5 +28,5 @@ class Webhook:
             ):
                 if response.status >= 300:
                     raise Unavailable(f"it answered with status {response.status}")
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise Unavailable(f"it cannot be reached ({type(error).__name__})") from None

@@ -24,6 +24,13 @@ class Conditional(Settings):
     """A SQL condition. Records outside it are marked as skipped."""
 
 
+def not_left_empty(settings: Any, info: ValidationInfo) -> Any:
+    """In a file, `novelty:` or `tls:` with nothing under it would look turned on and be off."""
+    if settings is None and info.context:
+        raise ValueError("is named but has no settings; give it some, or remove the line")
+    return settings
+
+
 def _beside_the_file(location: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder")
     if folder is None or "://" in location:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import orjson
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, field_validator
 
-from assayline.schemas.base import Conditional, Location, Settings
+from assayline.schemas.base import Conditional, Location, Settings, not_left_empty
 from assayline.schemas.finding import FindingSource
 from assayline.schemas.formats import FieldName, Format
 from assayline.schemas.judge import JudgeConfig
@@ -18,6 +18,7 @@ from assayline.schemas.text_gates import ContaminationConfig, NoveltyConfig
 from assayline.schemas.yaml_files import load_yaml
 
 DEFAULT_PATH = Path("assayline.yaml")
+DECIDING = ("format", "fields", "suite", "gates", "judge")
 
 
 class CustomGateConfig(Conditional):
@@ -27,13 +28,6 @@ class CustomGateConfig(Conditional):
     """The gate's class, as `module:Class`."""
     options: dict[str, Any] = {}
     """Keyword arguments for the class."""
-
-
-def _not_left_empty(settings: Any, info: ValidationInfo) -> Any:
-    """In a file, `novelty:` with nothing under it would look like a gate and be none."""
-    if settings is None and info.context:
-        raise ValueError("is named but has no settings; give it some, or remove the line")
-    return settings
 
 
 class GatesConfig(Settings):
@@ -46,7 +40,7 @@ class GatesConfig(Settings):
     """Your own gates."""
 
     _named = field_validator("validity", "novelty", "contamination", "difficulty", "coverage", mode="before")(
-        _not_left_empty
+        not_left_empty
     )
 
     @field_validator("custom")
@@ -84,7 +78,7 @@ class Config(Settings):
     """The environment variable that holds a URL to which each incident is posted."""
     kafka: KafkaConfig = Field(default_factory=KafkaConfig)
 
-    _named = field_validator("judge", mode="before")(_not_left_empty)
+    _named = field_validator("judge", mode="before")(not_left_empty)
 
     @field_validator("suite", "findings", mode="before")
     @classmethod
@@ -98,7 +92,7 @@ class Config(Settings):
 
     def deciding_hash(self) -> str:
         """Names the settings that decide verdicts. Two workers of one pipeline must agree on it."""
-        deciding = self.model_dump(mode="json", include={"format", "fields", "suite", "gates", "judge"})
+        deciding = self.model_dump(mode="json", include=set(DECIDING))
         canonical = orjson.dumps(_deciding(deciding, self), option=orjson.OPT_SORT_KEYS)
         return hashlib.sha256(canonical).hexdigest()[:12]
 

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from assayline.schemas.errors import BadRecord
-from assayline.schemas.record import kind_of
+from assayline.schemas.record import kind_of, too_deep
 
 _ROLES = {
     "human": "user",
@@ -70,9 +70,12 @@ def _text(content: Any) -> str:
 def _calls(calls: Any) -> tuple[ToolCall, ...]:
     if isinstance(calls, str):
         try:
-            calls = orjson.loads(calls)
+            parsed = orjson.loads(calls)
         except orjson.JSONDecodeError:
             return (ToolCall("", calls),)
+        if too_deep([parsed]):
+            return (ToolCall("", calls),)
+        calls = parsed
     functions = [
         call.get("function") or call if isinstance(call, dict) else call
         for call in (calls if isinstance(calls, list) else [calls])

@@ -16,6 +16,8 @@ MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 200
 """Below what common JSON readers manage, so that a trainer can read whatever was accepted."""
 MAX_NAME = 256
+MAX_ID = 4096
+"""An id is repeated in the reasons of every record that resembles its own."""
 DEFAULT = "default"
 """The suite, crawl or run of a record that names none."""
 
@@ -33,6 +35,8 @@ class Record:
     def id(self) -> str:
         value = self.data.get("id")
         if type(value) is str:
+            if len(value) > MAX_ID:
+                raise BadRecord(f"id is longer than {MAX_ID:,} characters")
             return value
         if value is None:
             return hash_of(self.raw)
@@ -87,7 +91,7 @@ class Parser:
             raise _why_not_json(raw, error) from None
         if type(data) is not dict:
             raise BadRecord(f"a record must be a JSON object, not {kind_of(data)}", "input.not_an_object")
-        if not _NESTING.isdisjoint(map(type, data.values())) and _too_deep(data):
+        if not _NESTING.isdisjoint(map(type, data.values())) and too_deep(data):
             raise BadRecord(_TOO_DEEP, "input.too_large")
         self._map(data)
         if type(data.get("id")) is float:
@@ -132,7 +136,7 @@ _NESTING = frozenset((dict, list))
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
-def _too_deep(data: Data) -> bool:
+def too_deep(data: Data | list[Any]) -> bool:
     level: list[Any] = [data]
     for _ in range(MAX_DEPTH):
         level = [

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal, Self
 
 import platformdirs
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from assayline.schemas.base import Location, Settings
+from assayline.schemas.base import Location, Settings, not_left_empty
 from assayline.schemas.errors import UserError
 
 
@@ -59,6 +59,8 @@ class KafkaConfig(Settings):
     """Turns TLS on; `{}` uses the system's certificate authorities."""
     sasl: Sasl | None = None
     """Turns SASL on."""
+
+    _named = field_validator("tls", "sasl", mode="before")(not_left_empty)
 
     @model_validator(mode="after")
     def _key_needs_certificate(self) -> Self:

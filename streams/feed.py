@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from assayline.schemas.errors import UserError
-from assayline.streams.inputs import Input
+from assayline.streams.inputs import Input, printable
 
 
 class Part(NamedTuple):
@@ -33,7 +33,8 @@ class Feed:
         first = list(islice(rows, 1))
         self.opening = xxhash.xxh3_64_hexdigest(first[0][1] if first else b"")
         self._rows: Iterator[tuple[int, bytes]] = chain(first, rows)
-        self.unit = "row" if self.input.kind == "parquet" else "line"
+        self.place = f"{printable(location)}, {'row' if self.input.kind == 'parquet' else 'line'}"
+        """With a record's number, this says where it came from."""
 
     def exhausted(self) -> bool:
         """Asked last: it takes a record away if there is one."""

@@ -21,8 +21,13 @@ from assayline.streams.store import Chunk, Entry, Log, Positions, Writer, Writes
 VERSION = 1
 CHECKPOINT = "checkpoint.json"
 _LOGS: tuple[Log, ...] = (*ROUTES, "ledger", "suite", "revisions")
+_FILES = {*(f"{log}.jsonl" for log in _LOGS), CHECKPOINT, "texts.sqlite", "votes.log", "lock"}
 _CHECKPOINT_SECONDS = 2.0
 """Work since the last checkpoint is done again after a crash. Votes are kept apart, and are not paid again."""
+
+
+def is_results(path: Path) -> bool:
+    return (path / CHECKPOINT).exists() and (path / "ledger.jsonl").exists()
 
 
 class Folder:
@@ -36,9 +41,10 @@ class Folder:
     def reload(self) -> None:
         try:
             saved = orjson.loads((self.path / CHECKPOINT).read_bytes())
-        except (FileNotFoundError, NotADirectoryError, orjson.JSONDecodeError):
+            version = saved["version"]
+        except (FileNotFoundError, NotADirectoryError, orjson.JSONDecodeError, KeyError, TypeError):
             raise UserError(f"{self.path} is not the output of `assayline run` or `assayline scan`") from None
-        check_version(saved.get("version"), VERSION, str(self.path))
+        check_version(version, VERSION, str(self.path))
         self.id: str = saved["id"]
         self.sizes: dict[str, int] = saved["sizes"]
         self.values: dict[str, Any] = saved["state"]
@@ -52,7 +58,7 @@ class Folder:
 
     def holds(self, location: str) -> bool:
         path = Path(location).resolve()
-        return path.parent == self.path.resolve() and path.stem in (*_LOGS, "checkpoint", "votes")
+        return path.parent == self.path.resolve() and path.name in _FILES
 
     def _create(self) -> None:
         for log in _LOGS:

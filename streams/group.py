@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Protocol
 
@@ -131,11 +131,11 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         partition, key = place.partition, position_key(self.log, place.partition)
         # 1. Fence the last owner. 2. Only then read how far it came.
         async with self._store.writer(f"{self.id.rpartition('.')[2]}-{what}") as writer:
-            position = await self._position(place)
 
             async def commit(writes: Writes) -> None:
                 await writer.commit(writes, (self.id, {place: writes.state[key]}))
 
+            position = await self._position(place, commit)
             shard = partition if self.log == "screened" else None
             lane = Lane(f"{self.log}-{partition}", self._hold, commit, partition, shard)
             # 3. Catch up with what it added to the suites. 4. Read on from there.
@@ -151,17 +151,27 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
                 with suppress(errors.IllegalStateError):
                     self._consumer.pause(place)
 
-    async def _position(self, place: TopicPartition) -> int:
+    async def _position(self, place: TopicPartition, commit: Callable[[Writes], Awaitable[None]]) -> int:
         # The group's offsets expire, and are only a copy for tools that watch lag. The state topic decides.
-        position: int = (await self._store.state()).get(position_key(self.log, place.partition), 0)
+        key = position_key(self.log, place.partition)
+        position: int = (await self._store.state()).get(key, 0)
+        if await self._ends_before(place, position):
+            await asyncio.sleep(5 * _HEARTBEAT)  # A broker that has just lost the lead may not know it yet.
+            if await self._ends_before(place, position):
+                raise self._store.deleted(self.log)
         async with self._store.brokers.asking():
             first: int = (await self._consumer.beginning_offsets([place]))[place]
         if first > position:
             lost = f"offsets {position} to {first - 1} of {place.topic}, partition {place.partition}, expired unread"
             if not self._skip_expired:
                 raise UserError(f"{lost}. Have their producer publish them again, then start once with --skip-expired")
+            await commit(Writes(state={key: first}))
             logger.warning("%s; going on after them", lost)
         return max(first, position)
+
+    async def _ends_before(self, place: TopicPartition, position: int) -> bool:
+        async with self._store.brokers.asking():
+            return position > 0 and bool((await self._consumer.end_offsets([place]))[place] < position)
 
     async def _poll(self) -> None:
         hold, mean_size = self._hold, 2**16

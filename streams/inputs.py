@@ -5,6 +5,7 @@ import glob
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator
@@ -17,6 +18,7 @@ from assayline.schemas.errors import BadRecord, UserError
 from assayline.schemas.formats import SOURCE_FIELDS, FieldName
 from assayline.schemas.record import Parser, Record
 from assayline.streams import decoders
+from assayline.streams.folder import is_results
 from assayline.streams.locations import file_system, remote_errors
 
 Kind = Literal["jsonl", "json", "csv", "parquet"]
@@ -30,6 +32,9 @@ _KINDS: dict[str, Kind] = {
 }
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
 _BUFFER = 2**20
+_ARCHIVES = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh91AY")
+_OPENING = re.compile(rb"\{|\[\s*(\{|$)")
+_OBJECT_LINE = re.compile(rb'^\{"[^"].*\}\s*$', re.MULTILINE)
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
@@ -46,16 +51,32 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
 def identity(location: str) -> str:
     """The same text however a file's path is spelt."""
-    return location if location == "-" or "://" in location else os.path.abspath(location)
+    return printable(location if location == "-" or "://" in location else os.path.abspath(location))
+
+
+def printable(location: str) -> str:
+    """A file's name need not be UTF-8, and JSON must."""
+    return os.fsencode(location).decode(errors="backslashreplace")
 
 
 def _local(pattern: str) -> list[str]:
     pattern = os.path.expanduser(pattern)
     if os.path.isdir(pattern):
-        return sorted(str(path) for path in Path(pattern).rglob("*") if path.is_file() and _kind_by_name(path.name))
+        return sorted(_inside(Path(pattern)))
     if os.path.exists(pattern):
         return [pattern]
     return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+
+
+def _inside(folder: Path) -> Iterator[str]:
+    """Not what is hidden, where editors keep their copies, nor the results of other runs."""
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if path.is_file() and _kind_by_name(path.name):
+            yield str(path)
+        elif path.is_dir() and not path.is_symlink() and not is_results(path):
+            yield from _inside(path)
 
 
 def _remote(pattern: str) -> list[str]:
@@ -115,7 +136,8 @@ class Input:
         with ExitStack() as stack:
             stack.enter_context(remote_errors(self.location))
             if self.location == "-":
-                self._file = sys.stdin.buffer
+                # Not sys.stdin itself, which Python cannot close at its exit while a thread waits on it.
+                self._file = stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
             elif "://" in self.location:
                 files, path = file_system(self.location)
                 self._file, self._size = stack.enter_context(files.open(path)), files.size(path)
@@ -133,12 +155,17 @@ class Input:
         named = _kind_by_name(self.location)
         if head.startswith(b"PAR1") or named == "parquet":
             return "parquet"
-        if head.startswith(b"PK\x03\x04") or b"\0" in head[:4]:
+        if head.startswith(_ARCHIVES) or b"\0" in head[:4]:
             raise UserError(f"{self.location} is not UTF-8 text; save it as JSON Lines or CSV in UTF-8")
         start = head.removeprefix(codecs.BOM_UTF8).lstrip()
-        if named == "csv" or (named is None and start[:1] not in b"[{"):
+        if named == "csv":
             return "csv"
         first, _, rest = start.partition(b"\n")
+        # A line that a generator logged before its records is one bad record, not a header or an array.
+        if named != "json" and not _OPENING.match(first) and _OBJECT_LINE.search(rest[: 2**16]):
+            return "jsonl"
+        if named is None and start[:1] not in b"[{":
+            return "csv"
         if first.strip() == b"{" or (first.startswith(b"[") and not (rest.strip() and _whole(first))):
             return "json"
         return "json" if named == "json" and first.startswith(b"{") and not _whole(first) else "jsonl"

@@ -79,7 +79,7 @@ class Brokers:
             raise UserError(f"Kafka does not allow this user what Assayline needs: {error}") from None
         except errors.KafkaError as error:
             cause = _complaint.text if isinstance(error, errors.KafkaConnectionError) else ""
-            if "auth" in f"{error}{cause}".lower() and self.config.sasl:
+            if "authenticat" in f"{error}{cause}".lower() and self.config.sasl:
                 raise UserError(
                     f"Kafka at {self.address} refused the login of {self.config.sasl.username!r}; check the "
                     "user, the mechanism and the password in the variable that kafka.sasl.password_env names"

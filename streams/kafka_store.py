@@ -41,6 +41,7 @@ class KafkaStore:
     @asynccontextmanager
     async def opened(self, create: bool = False) -> AsyncIterator["KafkaStore"]:
         try:
+            await self._check_none_deleted()
             await self.topics.open(create)
             made = (await self.state()).get("pipeline") or await self._found()
             check_version(made["version"], VERSION, f"the pipeline {self.name}")
@@ -50,6 +51,20 @@ class KafkaStore:
             for consumers in self._idle.values():
                 while consumers:
                     await close_quietly(consumers.pop().stop())
+
+    async def _check_none_deleted(self) -> None:
+        """A new topic would start again at offset 0, and its first records would be taken as already read."""
+        missing = await self.topics.missing()
+        if missing and "state" not in missing and "pipeline" in await self.state():
+            await asyncio.sleep(1)  # Another command may just have created them all.
+            if missing := await self.topics.missing():
+                raise self.deleted(missing[0])
+
+    def deleted(self, log: Log) -> UserError:
+        return UserError(
+            f"the topic {self.topics.names[log]} was deleted, and the pipeline {self.name} cannot go on without "
+            f"it. Start afresh under another `name`, or delete all topics that start with `{self.name}.`"
+        )
 
     async def _found(self) -> Any:
         shards = min(self.topics.partitions["screened"], self.topics.partitions["suite"])

@@ -11,6 +11,8 @@ import pyarrow
 from pyarrow import parquet
 
 _GROUP_BYTES = 16 * 2**20
+_MAX_FIELDS = 1000
+"""Of one column. Objects keyed by data, as `files` are, would give every row a field for each other row."""
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _UNFIT = (pyarrow.ArrowException, OverflowError)
 
@@ -58,10 +60,24 @@ def _widened(known: Any, values: list[Any]) -> Any:
     if known is None:
         return None
     try:
+        if _too_wide(pyarrow.infer_type(values)):
+            return None
         schemas = [pyarrow.schema({"value": kind}) for kind in (known, pyarrow.array(values).type)]
         kind = pyarrow.unify_schemas(schemas, promote_options="permissive").field(0).type
     except _UNFIT:
         return None
-    # Parquet has no empty object, and Arrow would take true for 1.0.
-    mixed = pyarrow.types.is_floating(kind) and any(type(value) is bool for value in values)
-    return None if mixed or "struct<>" in str(kind) else kind
+    return kind if not _too_wide(kind) and _holds(kind, values) else None
+
+
+def _too_wide(kind: Any) -> bool:
+    return str(kind).count(": ") > _MAX_FIELDS
+
+
+def _holds(kind: Any, values: list[Any]) -> bool:
+    """Parquet has no empty object, and Arrow would take true for 1.0."""
+    if pyarrow.types.is_list(kind):
+        return _holds(kind.value_type, [item for value in values if value for item in value])
+    if pyarrow.types.is_struct(kind):
+        inner = (_holds(field.type, [value.get(field.name) for value in values if value]) for field in kind)
+        return kind.num_fields > 0 and all(inner)
+    return not (pyarrow.types.is_floating(kind) and bool in map(type, values))

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -31,8 +31,12 @@ def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator
     separator, skip = _find_header(head, spelling)
     names_line = "".join(head[skip : skip + 1])
     spaced = names_line.count(f"{separator} ") == names_line.count(separator) > 0
-    # Where tabs separate, nothing needs quoting, and many writers leave quotation marks as they are.
-    reader = csv.reader(chain(head, text), delimiter=separator, strict=separator != "\t", skipinitialspace=spaced)
+    lines = chain(head, text)
+    reader = (
+        _TabReader(lines)
+        if separator == "\t"
+        else csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
+    )
     line = 1
     try:
         names = next(islice(reader, skip, None), [])
@@ -54,6 +58,30 @@ def read_table(stream: IO[bytes], name: str, known: Collection[str]) -> Iterator
         raise UserError(f"{name}, line {line}: {error}; check the row's quotation marks") from None
 
 
+class _TabReader(Iterator[list[str]]):
+    """Where tabs separate, some writers quote and many do not. A row that is not well quoted is taken as it is."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self.line_num = 0
+        self._lines = lines
+        self._unread: deque[str] = deque()
+
+    def __next__(self) -> list[str]:
+        taken: list[str] = []
+        try:
+            row = next(csv.reader(self._taking(taken), delimiter="\t", strict=True))
+        except csv.Error:
+            self._unread.extendleft(reversed(taken[1:]))
+            row, taken = taken[0].rstrip("\r\n").split("\t"), taken[:1]
+        self.line_num += len(taken)
+        return row
+
+    def _taking(self, taken: list[str]) -> Iterator[str]:
+        while line := self._unread.popleft() if self._unread else next(self._lines, ""):
+            taken.append(line)
+            yield line
+
+
 def _named(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
     padded = chain(cells, [""] * len(header))
     return {
@@ -67,18 +95,27 @@ def _find_header(head: list[str], known: Collection[str]) -> tuple[str, int]:
     """The separator, and how many rows stand above the header."""
     best, found = (0, 0), (",", 0)
     for separator in _SEPARATORS:
-        rows = list(islice(csv.reader(head, delimiter=separator), _HEADER_WITHIN))
+        reader = csv.reader(head, delimiter=separator)
+        read = [(row, reader.line_num) for row in islice(reader, _HEADER_WITHIN)]
+        rows = [row for row, _ in read]
         filled = [sum(map(bool, map(str.strip, row))) for row in rows]
         widths = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count)
         usual = max(widths, key=lambda width: (widths[width], width), default=0)
-        first = True
-        for place, row in enumerate(rows):
+        first, widest = True, 0
+        for place, (row, lines) in enumerate(read):
+            if place and "".join(head[:lines]).count('"') % 2:
+                continue  # Inside a cell that is quoted for another separator, as a Markdown table may be.
             # A title fills a cell or two. The header names the columns we know, or is the first full row.
             full = first and len(row) >= usual - 1 and filled[place] > max(filled) / 2
             first = first and not full
             named = len({folded(cell) for cell in row} & set(known))
-            if full or (named and (first or usual == 1 or named > 1)):
+            # Past a full row, only a row that is wider than any title above it, or all names, is not data.
+            outdoes = len(row) <= usual and (filled[place] > widest or named == filled[place])
+            widest = max([widest, *(column for column, cell in enumerate(row, 1) if cell.strip())])
+            if full or (named and (first or (outdoes and (usual == 1 or named > 1)))):
                 score = (named + (full and filled[place] > 1), filled[place] if len(row) == usual else 1)
+                if place and len(row) > 1 and all(len(below) < 2 for below in rows[place + 1 :]):
+                    score = (1, 0)  # One row's text may hold this separator by chance.
                 if score > best:
                     best, found = score, (separator, place)
     return found

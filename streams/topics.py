@@ -35,9 +35,14 @@ class Topics:
         self.max_bytes: dict[Log, int] = {}
         self._counted = 0.0
 
-    async def open(self, create: bool) -> None:
+    async def missing(self) -> list[Log]:
         async with self._admin() as admin:
             await self._count(admin)
+        return [log for log in LOGS if log not in self.partitions]
+
+    async def open(self, create: bool) -> None:
+        """After `missing`."""
+        async with self._admin() as admin:
             if missing := [log for log in LOGS if log not in self.partitions]:
                 if not create:
                     raise UserError(

@@ -109,7 +109,8 @@ class Transactions:
                 if batch is not None:
                     yield batch
                 # The limit counts compressed bytes, so a producer can have brought more than it.
-                tight = len(value or b"") > limit - 2**16
+                carried = [key, value, *(content for _, content in headers)]
+                tight = sum(len(part or b"") for part in carried) > limit - 2**16
                 size = min(limit, _BATCH_BYTES) - 2**10
                 batch = BatchBuilder(size, _CODECS["zstd"] if tight else codec, is_transactional=True)
                 batch.append(timestamp=None, key=key, value=value, headers=headers)

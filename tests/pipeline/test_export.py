@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 
 import pytest
 from pyarrow import parquet
@@ -62,3 +63,29 @@ def test_a_reader_goes_on_from_its_position(cli, tmp_path):
         with pytest.raises(UserError, match="not a position"):
             client.read("quarantine", position=reader.position)
     assert len(read_lines(tmp_path / "out/accepted.jsonl")) == 5
+
+
+def test_parquet_keeps_mixed_content_and_objects_with_ever_new_keys(cli, tmp_path):
+    contents = [["a"], "bc", {"d": 1}]
+    records = [
+        {"parts": contents[n % 2], "turn": {"content": contents[n % 2]}, "on": [0.5, True], "files": {f"{n}.py": "x"}}
+        for n in range(2000)
+    ]
+    cli("run", write_lines(tmp_path / "a.jsonl", records), "--out", "out")
+    cli("export", "--from", "out", "--out", "a.parquet")
+    table = parquet.read_table(tmp_path / "a.parquet")
+    assert table.slice(0, 2).to_pylist() == [{key: json.dumps(one[key]) for key in one} for one in records[:2]]
+    cli("export", "--from", "out", "--route", "quarantine", "--out", "none.parquet")
+    assert parquet.read_table(tmp_path / "none.parquet").num_rows == 0
+
+
+def test_an_export_goes_through_a_link_and_into_a_pipe(cli, tmp_path):
+    cli("run", write_lines(tmp_path / "a.jsonl", [{"id": 1}]), "--out", "out")
+    (tmp_path / "link.jsonl").symlink_to(write_lines(tmp_path / "real.jsonl", []))
+    cli("export", "--from", "out", "--out", "link.jsonl")
+    assert read_lines(tmp_path / "real.jsonl") == [{"id": 1}]
+    reading, writing = os.pipe()
+    cli("export", "--from", "out", "--out", f"/dev/fd/{writing}", pass_fds=[writing])
+    os.close(writing)
+    with open(reading) as pipe:
+        assert pipe.read() == '{"id": 1}\n'

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import redis
+from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from assayline.console.api import Client
@@ -215,3 +216,40 @@ def test_an_unreachable_server_is_one_message(pipeline, cli, variable, server):
     nowhere = f"127.0.0.1:{free_ports(1)[0]}"
     said = cli("worker", check=2, env={variable: nowhere if server == "Kafka" else f"redis://{nowhere}"}).stderr
     assert f"cannot use {server} at {nowhere}" in said and said.count("\n") == 1
+
+
+def test_a_revision_that_this_pipeline_did_not_ask_for_is_quarantined(pipeline, cli, stack):
+    pipeline.configure(findings=[{"id": "all", "selector": "id = 1", "action": "quarantine"}])
+    pipeline.publish([{"id": 1}])
+    cli.start("worker")
+    previous = pipeline.decided(1)["quarantine"][0]["verdict"]
+    ruling = {"route": "accepted", "reasons": [], "judge": None}
+    producer = kafka.producer(stack.kafka)
+    for verdict in (previous | {"reasons": []}, previous | {"revision": "0"}):
+        header = json.dumps({"by": "revote", "previous": verdict, "ruling": ruling})
+        producer.produce(f"{pipeline.name}.candidates", b'{"id": 2}', headers=[("assayline.revision", header)])
+    assert producer.flush(30) == 0
+    wait_for(lambda: len(pipeline.read("quarantine")) == 3, 30)
+    assert pipeline.ledger()["totals"] == {"records": 3, "accepted": 0, "quarantine": 3, "nonunanimous": 0}
+
+
+def test_skipping_expired_input_is_needed_once_and_a_deleted_topic_is_refused(pipeline, cli, stack):
+    pipeline.configure(kafka={"partitions": 1, "shards": 1})
+    pipeline.publish([{"id": n} for n in range(5)])
+    admin, topic = kafka.admin(stack.kafka), f"{pipeline.name}.candidates"
+    assert all(done.result() for done in admin.delete_records([TopicPartition(topic, 0, OFFSET_END)]).values())
+    worker = cli.start("worker", "--skip-expired")
+    wait_for(lambda: "going on after them" in worker.log.read_text())
+    worker.terminate()
+    worker.wait(20)
+    pipeline.publish([{"id": 5}])
+    worker = cli.start("worker")
+    wait_for(lambda: pipeline.read("accepted"), 30)
+    worker.terminate()
+    worker.wait(20)
+
+    admin.delete_topics([topic])[topic].result()
+    wait_for(lambda: topic not in admin.list_topics().topics)
+    assert "was deleted" in cli("publish", "records.jsonl", "--again", check=2).stderr
+    admin.create_topics([NewTopic(topic, 1)])[topic].result()
+    assert "was deleted" in cli("worker", check=2, timeout=40).stderr

@@ -83,3 +83,10 @@ def test_the_hash_follows_what_decides_and_nothing_else(tmp_path):
     assert load(tmp_path / "a", EVERYTHING).deciding_hash() == load(tmp_path / "b", same).deciding_hash()
     for old, new in [("0.35", "0.3"), ("passes: 5", "passes: 3"), ("my-model", "other"), ("task_id", "key")]:
         assert load(tmp_path, EVERYTHING.replace(old, new)).deciding_hash() != load(tmp_path, same).deciding_hash()
+
+
+@pytest.mark.parametrize("key", ["tls", "sasl"])
+def test_security_that_is_named_is_never_left_off(tmp_path, key):
+    (tmp_path / "a.yaml").write_text(f"kafka:\n  {key}:\n")
+    with pytest.raises(UserError, match=f"line 2: kafka.{key}: is named but has no settings"):
+        load_config(tmp_path / "a.yaml")

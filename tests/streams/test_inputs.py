@@ -107,3 +107,35 @@ def test_a_sheet_holds_no_formula_and_reads_back(tmp_path_factory, texts):
     with path.open(encoding="utf-8-sig", newline="") as file:
         assert not [cell for row in csv.reader(file) for cell in row if cell.strip().startswith(tuple("=+-@"))]
     assert [row["text"].strip() for _, row in read_sheet(path, ["item", "label"])] == [one.strip() for one in texts]
+
+
+MARKDOWN = "Fill in:\n| id | input | output |\n| 1 | a | b |\n| 2 | c | d |"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rows"),
+    [
+        (
+            "a.csv",
+            ",split,kind,body\n0,train,math,a\n1,test,code,b\n",
+            [["0", "train", "math", "a"], ["1", "test", "code", "b"]],
+        ),
+        ("a.csv", f'question,answer\n"{MARKDOWN}",x\nb,y\n', [[MARKDOWN, "x"], ["b", "y"]]),
+        ("a.csv", "task,answer\nsplit a;id;text,x\nb,y\n", [["split a;id;text", "x"], ["b", "y"]]),
+        ("a.csv", "Export of 2 January, by run\nid,prompt\n1,a\n", [["1", "a"]]),
+        (
+            "a.tsv",
+            'id\tprompt\n1\t"No" she said\n2\t"open\n3\t"a\n""b"""\n',
+            [["1", '"No" she said'], ["2", '"open'], ["3", 'a\n"b"']],
+        ),
+    ],
+)
+def test_a_tables_cells_are_not_taken_for_its_header_or_its_quoting(tmp_path, name, content, rows):
+    (tmp_path / name).write_text(content)
+    assert [list(json.loads(raw).values()) for _, raw in Input(str(tmp_path / name))] == rows
+
+
+@pytest.mark.parametrize(("name", "first"), [("piped", b"Loading the model"), ("a.jsonl", b"[INFO] loading")])
+def test_a_stray_first_line_leaves_json_lines_what_they_are(tmp_path, name, first):
+    (tmp_path / name).write_bytes(first + b"\n" + LINES)
+    assert [raw for _, raw in Input(str(tmp_path / name))] == [first, *LINES.splitlines()]
