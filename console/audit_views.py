@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from assayline.console.output import note, out, progress, say, table
+from assayline.console.output import counted, note, out, progress, say, table
 from assayline.schemas.audit import RunSummary
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json
@@ -23,7 +23,8 @@ def watching() -> Iterator[Callable[[RunSummary], None]]:
 def show_run(folder: Path, summary: RunSummary) -> None:
     cost = "" if summary.cost is None else f", cost {summary.cost:,.4f}"
     say(
-        f"{folder}: {len(summary.findings)} findings; read {summary.inspections:,} of {summary.setup.budget:,} "
+        f"{folder}: {counted(len(summary.findings), 'finding')}; "
+        f"read {summary.inspections:,} of {summary.setup.budget:,} "
         f"documents in {summary.turns} turns, {summary.input_tokens + summary.output_tokens:,} tokens{cost}; "
         f"{summary.reason}."
     )
@@ -52,6 +53,10 @@ def _rate(count: int, size: int, rate: Json | None) -> str | None:
 
 def _caught(cell: Json) -> str | None:
     return _rate(cell["hits"], cell["of"], cell["rate"])
+
+
+def _cost(cost: float | None) -> str | None:
+    return f"{cost:.2g}" if cost and 0.0001 <= cost < 0.1 else _figure(cost)
 
 
 def _figure(value: float | None) -> str | None:
@@ -116,8 +121,8 @@ def show_comparison(report: Json) -> None:
             *(arm[key] for key in counts),
             _figure(arm["jaccard"]),
             ", ".join(f"{cell['share_used']:.0%} of {cell['budget']}" for cell in arm["budgets"]),
-            _figure(arm["model_cost"]),
-            _figure(sum(arm["column_costs"].values())),
+            _cost(arm["model_cost"]),
+            _cost(sum(arm["column_costs"].values())),
         )
         for name, arm in report["arms"].items()
     )

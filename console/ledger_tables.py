@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from assayline.console.output import plain, table
+from assayline.console.output import counted, plain, table
 from assayline.schemas.verdict import Json
 
 Parts = Iterator[RenderableType]
 _MOST_INCIDENTS = 15
+_MOST_STEPS = 3
 
 
 def _number(value: float | None, digits: int = 3) -> str:
@@ -58,7 +59,7 @@ def overview(books: Json, flags: str) -> Parts:
     totals, crawls = books["totals"], books["crawls"]
     still_open = sum(not crawl["closed"] for crawl in crawls.values())
     yield (
-        f"{totals['records']:,} records in {len(crawls):,} crawl{'s' * (len(crawls) != 1)} "
+        f"{counted(totals['records'])} in {counted(len(crawls), 'crawl')} "
         f"({still_open:,} open): "
         f"{totals['accepted']:,} accepted, {totals['quarantine']:,} quarantined, "
         f"{totals['nonunanimous']:,} nonunanimous"
@@ -101,9 +102,13 @@ def overview(books: Json, flags: str) -> Parts:
                 for id, one in found.items()
             ),
         )
-    if notes := [f"{id}: {text}" for id, one in findings.items() for text in _cautions(one)]:
+    cautions: dict[str, list[str]] = {}
+    for id, one in findings.items():
+        for text in _cautions(one):
+            cautions.setdefault(text, []).append(id)
+    if cautions:
         yield from _heading("Take care")
-        yield from map(plain, notes)
+        yield from (plain(f"{', '.join(ids)}: {text}") for text, ids in cautions.items())
     yield from _actions(books, flags, _MOST_INCIDENTS)
     yield f"\nOne finding in full: assayline ledger --finding ID{flags}"
 
@@ -124,7 +129,7 @@ def _cautions(finding: Json) -> Iterator[str]:
         yield f"{finding['status']}: {finding['why']}"
     if finding["nulls"] and finding["records"]:
         left_out = sum(crawl["prevalence"] is None for crawl in finding["crawls"].values())
-        yield f"NULL for {finding['nulls']:,} records" + (f"; {left_out:,} crawls are unmeasured" if left_out else "")
+        yield f"NULL for {counted(finding['nulls'])}" + (f"; {left_out:,} crawls are unmeasured" if left_out else "")
     if (assertion := finding["assertion"]) and assertion["holds"] is False:
         yield f"its assertion fails: {assertion['text']}"
     if assertion and not assertion["checked"]:
@@ -142,9 +147,10 @@ def _actions(books: Json, flags: str, most: int | None) -> Parts:
             ([one["id"], one["finding"], one["crawl"], one["kind"], one["hits"], int(one["limit"])] for one in shown),
         )
         yield f"To acknowledge one: assayline crawl ack {shown[-1]['id']}{flags}"
-    if books["next"]:
-        yield from _heading("Label next, most in doubt first")
-        for step in books["next"]:
+    if steps := books["next"][: _MOST_STEPS if most else None]:
+        of_all = f" ({len(steps)} of {len(books['next']):,})" * (steps != books["next"])
+        yield from _heading(f"Label next, most in doubt first{of_all}")
+        for step in steps:
             yield plain(f"{step['finding']}: {step['why']}\n  assayline {shlex.join(step['command'].split())}{flags}")
 
 

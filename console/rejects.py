@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from assayline.console.output import out, print_json, say, table
+from rich.text import Text
+
+from assayline.console.output import counted, out, plain, print_json, say, table
 from assayline.schemas.verdict import ROUTES, Json
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ def print_run(job: "Run", folder: Path, as_json: bool) -> None:
     if as_json:
         print_json(summary)
         return
-    say(f"{totals['records']:,} records: {_routes(totals)}. Results are in {folder}.")
+    say(f"{counted(totals['records'])}: {_routes(totals)}. Results are in {folder}.")
     if job.decided < totals["records"]:
         say(f"{totals['records'] - job.decided:,} of them had been decided before.")
     if reasons:
@@ -46,16 +48,24 @@ def print_quarantine(report: Json) -> None:
     if not report["runs"]:
         say("No records have been decided in any such run.")
     for run, account in report["runs"].items():
-        say(f"Run {run}: {account['records']:,} records, {_routes(account)}", style="bold")
+        say(f"Run {run}: {counted(account['records'])}, {_routes(account)}", style="bold")
         if gates := account["gates"].items():
             rows = [(gate, one["ran"], one["failed"], _percent(one["pass_rate"])) for gate, one in gates]
             out.print(table(["gate", ">ran", ">failed", ">pass rate"], rows))
         for code, reason in account["reasons"].items():
             say(f"\n{reason['count']:>7,}  {code} ({_percent(reason['count'] / max(1, account['records']))})")
             for example in reason["examples"]:
-                say(f"         {example['id'][:80]}: {' '.join(example['message'].split())[:300]}")
-                say(f"           {' '.join(example['excerpt'].split())[:140]}", style="dim")
+                _print_example(example)
         say()
+
+
+def _print_example(example: Json) -> None:
+    message = f"{example['id'][:80]}: {' '.join(example['message'].split())[:300]}"
+    for line in Text(plain(message)).wrap(out, out.width - 9) if out.is_terminal else [message]:
+        say(f"{'':9}{line}".rstrip())
+    excerpt = Text(plain(" ".join(example["excerpt"].split())))
+    excerpt.truncate(min(140, out.width - 11), overflow="ellipsis")
+    say(f"{'':11}{excerpt}", style="dim")
 
 
 def _routes(totals: Json) -> str:

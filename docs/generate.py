@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from pathlib import Path
 
 import typer.main
@@ -49,6 +50,7 @@ def commands(command, path):
     arguments, shared, rows = [], [], []
     for one in command.params:
         name, meaning = one.get_help_record(typer.Context(command)) or (one.name.upper(), "")
+        meaning = re.sub(r"(\d+)<=x<=\d{12,}", r"x>=\1", meaning)  # Such a ceiling is only what can be stored.
         if one.param_type_name == "argument":
             arguments.append(name := name.split(" <")[0])
         if known := [SHARED[flag] for flag in one.opts if flag in SHARED]:

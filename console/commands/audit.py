@@ -17,22 +17,28 @@ CorpusOption = Annotated[
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write. An audit that is there goes on.")]
 Plan = Annotated[Path | None, typer.Option(metavar="FILE", help="Models, arms, budgets and limits, as YAML.")]
-Budget = Annotated[int | None, typer.Option(min=1, help="How many distinct documents may be read. [default: 300]")]
+Budget = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="How many distinct documents may be read. [default: 300]")
+]
 
 
 @audit.command()
 def run(
     corpus: Corpus,
     out: Out,
-    model: Annotated[str | None, typer.Option(help="The model. [default: the plan's, or the judge's]")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model. [default: the plan's, or the judge's]")
+    ] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="Its OpenAI-compatible address.")] = None,
     api_key_env: Annotated[
         str | None, typer.Option(metavar="NAME", help="The environment variable that holds its key.")
     ] = None,
-    arm: Annotated[str, typer.Option(help="`agent`, or a baseline that is handed a sample.")] = "agent",
+    arm: Annotated[str, typer.Option(metavar="NAME", help="`agent`, or a baseline that is handed a sample.")] = "agent",
     budget: Budget = None,
-    turns: Annotated[int | None, typer.Option(min=1, help="The most replies. [default: 250]")] = None,
-    seed: Annotated[int | None, typer.Option(help="Decides which documents samples hold. [default: 0]")] = None,
+    turns: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most replies. [default: 250]")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Decides which documents samples hold. [default: 0]")
+    ] = None,
     plan: Plan = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
@@ -58,7 +64,7 @@ def run(
 def serve(
     corpus: Corpus,
     out: Out,
-    model: Annotated[str, typer.Option(help="What to call your agent's model in reports.")] = "mcp",
+    model: Annotated[str, typer.Option(metavar="NAME", help="What to call your agent's model in reports.")] = "mcp",
     budget: Budget = None,
     plan: Plan = None,
     config: ConfigFile = None,
@@ -94,7 +100,8 @@ def compare(
     folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of runs, or of a grid.")],
     corpus: CorpusOption,
     threshold: Annotated[
-        float, typer.Option(min=0.01, max=1, help="The Jaccard at which two findings are one phenomenon.")
+        float,
+        typer.Option(min=0.01, max=1, metavar="SHARE", help="The Jaccard at which two findings are one phenomenon."),
     ] = 0.5,
     plan: Plan = None,
     config: ConfigFile = None,
@@ -119,16 +126,23 @@ def plant(
     ] = None,
     kind: Annotated[
         list[str] | None,
-        typer.Option(help="machine_translation, keyword_stuffing, wrong_language or template_farm. [default: all]"),
+        typer.Option(
+            metavar="KIND",
+            help="machine_translation, keyword_stuffing, wrong_language or template_farm. [default: all]",
+        ),
     ] = None,
     each: Annotated[
         int | None,
-        typer.Option("-n", min=1, max=2000, help="Plants of each kind. [default: 2% of the corpus, 10 to 200]"),
+        typer.Option(
+            "-n", min=1, max=2000, metavar="N", help="Plants of each kind. [default: 2% of the corpus, 10 to 200]"
+        ),
     ] = None,
     passages: Annotated[
         str | None, typer.Option(metavar="FILE", help="Your own machine-translated passages to plant.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Gives the same plants again. [default: random]")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Gives the same plants again. [default: random]")
+    ] = None,
     config: ConfigFile = None,
 ) -> None:
     """Write a copy of a corpus with known defects, and an answer file."""

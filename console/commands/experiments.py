@@ -49,8 +49,12 @@ def transfer(
 def record(
     table: Table,
     scale: Annotated[str, typer.Option(metavar="TOKENS", help="The training run's size, such as 1.5B.")],
-    score: Annotated[float | None, typer.Option(help="Its score. Leave it out for a planned run.")] = None,
-    name: Annotated[str, typer.Option(help="Its name. Record a planned run again to add the score.")] = "",
+    score: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Its score. Leave it out for a planned run.")
+    ] = None,
+    name: Annotated[
+        str, typer.Option(metavar="NAME", help="Its name. Record a planned run again to add the score.")
+    ] = "",
     target: Annotated[
         str | None, typer.Option(metavar="SQL", help="Which accepted records are the target source.")
     ] = None,

@@ -64,7 +64,8 @@ def draw(
     ] = None,
     size: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many of each finding.")] = None,
     span: Annotated[
-        float | None, typer.Option(help="In place of -n: as many as bring the interval's high / low down to this.")
+        float | None,
+        typer.Option(metavar="RATIO", help="In place of -n: as many as bring the interval's high / low down to this."),
     ] = None,
     by: Annotated[
         By, typer.Option(help="Uniformly, in proportion to words, or in strata by the configured judge's verdict.")
@@ -133,8 +134,8 @@ def review(
 
 @labels.command()
 def correct(
-    item: Annotated[str, typer.Argument(help="The item, as its sheet names it.")],
-    label: Annotated[str, typer.Argument(help="defect or clean.")],
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="The item, as its sheet names it.")],
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="defect or clean.")],
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. The report shows it.")],
     annotator: Annotator = None,
     config_file: ConfigFile = None,
@@ -167,7 +168,9 @@ def erase(
 @crawl.command()
 def expect(
     id: Annotated[str, typer.Argument(metavar="CRAWL", help="The crawl's id.")],
-    size: Annotated[int, typer.Argument(min=1, max=2**53, help="How many records it will have, in all its shards.")],
+    size: Annotated[
+        int, typer.Argument(min=1, max=2**53, metavar="SIZE", help="How many records it will have, in all its shards.")
+    ],
     config_file: ConfigFile = None,
     from_dir: FromDir = None,
 ) -> None:

@@ -52,11 +52,11 @@ def export(
         with output.progress("Exporting") as show:
             made = exporting.export(results, like.selection if like else chosen, out, like, show)
     if str(out) == "-":
-        output.note(f"Exported {made.count:,} records.")
+        output.note(f"Exported {output.counted(made.count)}.")
     elif as_json:
         output.print_json(made.model_dump(mode="json"))
     else:
-        output.say(f"Wrote {made.count:,} records to {out}, and {exporting.manifest_path(out)}.")
+        output.say(f"Wrote {output.counted(made.count)} to {out}, and {exporting.manifest_path(out)}.")
     return None
 
 
@@ -108,4 +108,5 @@ def replay(
     if as_json:
         output.print_json({"replayed": sent})
     else:
-        output.say(f"Replayed {sent:,} records." if from_dir else f"Sent {sent:,} records to the workers again.")
+        records = output.counted(sent)
+        output.say(f"Replayed {records}." if from_dir else f"Sent {records} to the workers again.")

@@ -74,4 +74,4 @@ def publish(
         output.print_json({"published": done.sent, "already_published": done.earlier, "crawls": done.crawls})
     else:
         earlier = f"; {done.earlier:,} had been published before" if done.earlier else ""
-        output.say(f"Published {done.sent:,} records to {config.name}.candidates{earlier}.")
+        output.say(f"Published {output.counted(done.sent)} to {config.name}.candidates{earlier}.")
