@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from assayline.schemas.config import Config, load_config
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -21,3 +23,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_configurations_load_as_written(page, tmp_path):
+    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
+        if not block.startswith(("models:", "rule_files:")):  # An audit's plan, and Prometheus's settings.
+            (tmp_path / "assayline.yaml").write_text(block)
+            assert load_config(tmp_path / "assayline.yaml") != Config()
