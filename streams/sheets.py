@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -13,6 +14,7 @@ from assayline.schemas.formats import folded
 from assayline.schemas.record import MAX_BYTES
 
 _SEPARATORS = ",;\t|"
+_OPENING_QUOTE = re.compile(f'[{_SEPARATORS}] ?"')
 _HEAD_LINES = 200
 _HEADER_WITHIN = 20
 csv.field_size_limit(4 * MAX_BYTES)
@@ -92,33 +94,34 @@ def _named(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
 
 
 def _find_header(head: list[str], known: Collection[str]) -> tuple[str, int]:
-    """The separator, and how many rows stand above the header."""
-    best, found = (0, 0), (",", 0)
-    for separator in _SEPARATORS:
-        reader = csv.reader(head, delimiter=separator)
-        read = [(row, reader.line_num) for row in islice(reader, _HEADER_WITHIN)]
-        rows = [row for row, _ in read]
-        filled = [sum(map(bool, map(str.strip, row))) for row in rows]
-        widths = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count)
-        usual = max(widths, key=lambda width: (widths[width], width), default=0)
-        first, widest = True, 0
-        for place, (row, lines) in enumerate(read):
-            if place and "".join(head[:lines]).count('"') % 2:
-                continue  # Inside a cell that is quoted for another separator, as a Markdown table may be.
-            # A title fills a cell or two. The header names the columns we know, or is the first full row.
-            full = first and len(row) >= usual - 1 and filled[place] > max(filled) / 2
-            first = first and not full
-            named = len({folded(cell) for cell in row} & set(known))
-            # Past a full row, only a row that is wider than any title above it, or all names, is not data.
-            outdoes = len(row) <= usual and (filled[place] > widest or named == filled[place])
-            widest = max([widest, *(column for column, cell in enumerate(row, 1) if cell.strip())])
-            if full or (named and (first or (outdoes and (usual == 1 or named > 1)))):
-                score = (named + (full and filled[place] > 1), filled[place] if len(row) == usual else 1)
-                if place and len(row) > 1 and all(len(below) < 2 for below in rows[place + 1 :]):
-                    score = (1, 0)  # One row's text may hold this separator by chance.
-                if score > best:
-                    best, found = score, (separator, place)
-    return found
+    """The separator, and how many rows stand above the header. Of equally good ones, the first."""
+    choices = [(score, mark, place) for mark in _SEPARATORS for place, score in _headers(head, mark, known)]
+    _, separator, place = max(choices, key=lambda choice: choice[0], default=(None, ",", 0))
+    return separator, place
+
+
+def _headers(head: list[str], separator: str, known: Collection[str]) -> Iterator[tuple[int, tuple[int, int]]]:
+    """The rows that could be the header, each with a score. It is the first full row, or names columns we know."""
+    reader = csv.reader(head, delimiter=separator)
+    read = [(row, reader.line_num) for row in islice(reader, _HEADER_WITHIN)]
+    filled = [sum(map(bool, map(str.strip, row))) for row, _ in read]
+    widths = Counter(len(row) for (row, _), count in zip(read, filled, strict=True) if count)
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    first, widest = True, 0
+    for place, (row, lines) in enumerate(read):
+        so_far, count = "".join(head[:lines]), filled[place]
+        if place and so_far.count('"') % 2 and _OPENING_QUOTE.search(so_far):
+            continue  # Inside a cell that is quoted for another separator, as a Markdown table may be.
+        full = first and len(row) >= usual - 1 and count > max(filled) / 2
+        first = first and not full
+        named = len({folded(cell) for cell in row} & set(known))
+        # A title can fill a row too. But data can hold words such as `test` and `code`, so names are not enough.
+        under_title = sum(map(bool, filled[:place])) == 1 or not filled[place - 1]
+        stands_out = count <= usual and (count > widest or (under_title and named > count / 2))
+        widest = max([widest, *(column for column, cell in enumerate(row, 1) if cell.strip())])
+        if full or (named and (first or (stands_out and (usual == 1 or named > 1)))):
+            by_chance = place and len(row) > 1 and all(len(below) < 2 for below, _ in read[place + 1 :])
+            yield place, (1, 0) if by_chance else (named + (full and count > 1), count if len(row) == usual else 1)
 
 
 def read_sheet(path: Path | str, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:

@@ -120,7 +120,10 @@ MARKDOWN = "Fill in:\n| id | input | output |\n| 1 | a | b |\n| 2 | c | d |"
             ",split,kind,body\n0,train,math,a\n1,test,code,b\n",
             [["0", "train", "math", "a"], ["1", "test", "code", "b"]],
         ),
-        ("a.csv", f'question,answer\n"{MARKDOWN}",x\nb,y\n', [[MARKDOWN, "x"], ["b", "y"]]),
+        ("a.csv", f'question,answer\nx,"{MARKDOWN}"\nb,y\n', [["x", MARKDOWN], ["b", "y"]]),
+        ("a.csv", "word\nhello\ntest\nbye\n", [["hello"], ["test"], ["bye"]]),
+        ("a.csv", '12" pizzas\nid,prompt\n1,a\n', [["1", "a"]]),
+        ("a.csv", "Export, by run, today\nid,prompt,note\n1,a,b\n", [["1", "a", "b"]]),
         ("a.csv", "task,answer\nsplit a;id;text,x\nb,y\n", [["split a;id;text", "x"], ["b", "y"]]),
         ("a.csv", "Export of 2 January, by run\nid,prompt\n1,a\n", [["1", "a"]]),
         (
