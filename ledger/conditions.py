@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from assayline.ledger.fields import Reader
 from assayline.ledger.marks import HIT, MISS, NULL, OUTSIDE
 from assayline.ledger.rewrite import HOST_COLUMN, Typed, typed, with_host_column
-from assayline.ledger.sql import CORPUS_TABLES, BadSql, cause, connect, literal
+from assayline.ledger.sql import BadSql, cause, connect, literal, with_corpus
 from assayline.schemas.errors import UserError
 from assayline.schemas.formats import Data
 
@@ -77,13 +77,13 @@ class Conditions:
             state = f"CASE WHEN TRY({within.sql}) THEN {state} ELSE {OUTSIDE}::UTINYINT END"
             one = one._replace(fields=one.fields | within.fields, columns=one.columns | within.columns)
         self._connection.register("batch", Reader([{}]).table(list(one.fields)))
-        tables = ", ".join(f"{name} AS (FROM batch)" for name in CORPUS_TABLES)
+        tables = with_corpus("FROM batch")
         try:
-            probe = f"WITH {tables} SELECT ({one.sql}) FROM meta WHERE ({one.sql}) IS NULL OR true"
+            probe = f"{tables} SELECT ({one.sql}) FROM meta WHERE ({one.sql}) IS NULL OR true"
             kind = self._connection.execute(f"DESCRIBE {probe}").fetchall()[0][1]
             if kind != "BOOLEAN":
                 raise BadSql(f"it gives {kind}, not true or false")
-            self._connection.execute(f"WITH {tables} SELECT {state} FROM meta").fetchall()
+            self._connection.execute(f"{tables} SELECT {state} FROM meta").fetchall()
             # Outside TRY and on no rows, only what is wrong for every record fails, such as a bad pattern.
             self._connection.register("batch", Reader([]).table(list(one.fields)))
             self._connection.execute(probe).fetchall()
@@ -169,10 +169,10 @@ class Conditions:
                     count += len(rows)
             states = np.empty((count, len(places)), np.uint8)
             source = f"read_parquet({literal(path)}, file_row_number = true)"
-            tables = ", ".join(f"{name} AS NOT MATERIALIZED (FROM {source})" for name in CORPUS_TABLES)
+            tables = with_corpus(f"FROM {source}")
             with connect(files=[path], spill=str(Path(folder, "spill"))) as connection:
                 for column, place in enumerate(places):
-                    query = f"WITH {tables} SELECT file_row_number, {self.states_sql[place]} FROM meta"
+                    query = f"{tables} SELECT file_row_number, {self.states_sql[place]} FROM meta"
                     try:
                         for part in connection.sql(query).to_arrow_reader():
                             states[part[0].to_numpy(), column] = part[1].to_numpy()

@@ -1,6 +1,7 @@
 """Book 3 for one series: how its hits lie across crawls."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from assayline.ledger.assertions import compiled, holds
 from assayline.ledger.books import Series
@@ -49,15 +50,16 @@ def alarms(guarded: Guarded) -> Json:
     return {"crawls": tripped + states.count("ok"), "alarms": tripped}
 
 
-def by_crawl(series: Series, guarded: Guarded, labelled: Labelled) -> dict[str, Json]:
+def by_crawl(series: Series, guarded: Guarded, labelled: Labelled, newest: int | None) -> dict[str, Json]:
     pooled = labelled.precision.where_labelled() if labelled.precision else None
+    start = 0 if newest is None else max(0, len(series.crawls) - newest)
     judged = zip(guarded.states, guarded.limits.tolist(), guarded.reference_limits.tolist(), strict=True)
+    shown = islice(judged, int(series.measured[:start].sum()), None)
+    counts = (values[start:].tolist() for values in (series.records, series.hits, series.nulls))
     crawls = {}
-    for crawl, records, hits, nulls in zip(
-        series.crawls, series.records.tolist(), series.hits.tolist(), series.nulls.tolist(), strict=True
-    ):
+    for crawl, records, hits, nulls in zip(series.crawls[start:], *counts, strict=True):
         prevalence = hits / records if nulls < records else None
-        state, limit, reference = (None, None, None) if prevalence is None else next(judged)
+        state, limit, reference = (None, None, None) if prevalence is None else next(shown)
         labels = labelled.by_crawl.get(crawl)
         own = share(labels.defects, labels.labelled) if labels and labels.labelled >= OWN_LABELS else None
         precision = None if prevalence is None else own or pooled

@@ -1,22 +1,20 @@
 """Book 2 for one series: how far its labels can be trusted."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from assayline.ledger.labels import Answer, Draw, Item, LabelBook
 from assayline.ledger.mass import Labelled, Reading, standing
-from assayline.ledger.stats import cohen_kappa, share
+from assayline.ledger.stats import agreement
 from assayline.schemas.verdict import Json
 
 _RELABEL_ABOVE = 1 / 3
 
 
-def agreement(pairs: Iterable[tuple[str, str]]) -> Json | None:
-    table = [[0, 0], [0, 0]]
-    for one, other in pairs:
-        table[one == "clean"][other == "clean"] += 1
-    items, agreed = sum(map(sum, table)), table[0][0] + table[1][1]
-    return {"items": items, "agreement": share(agreed, items), "kappa": cohen_kappa(table)} if items else None
+def _agreement(pairs: Iterable[tuple[str, str]]) -> Json | None:
+    counts = Counter((one == "clean", other == "clean") for one, other in pairs)
+    return {"items": counts.total(), **agreement(counts)} if counts else None
 
 
 def _two_annotators(item: Item, rubric: str) -> tuple[str, str] | None:
@@ -69,10 +67,10 @@ def label_quality(
         "extremes_interval": list(precision.extremes_interval()) if precision else unknown,
         "old_rubric": old,
         "relabel": old is not None and old > _RELABEL_ABOVE,
-        "annotators": agreement(pairs.values()),
+        "annotators": _agreement(pairs.values()),
         "disputed": [name for name, (one, other) in pairs.items() if one != other and not book.items[name].ruling],
         "model": {
-            mode: agreement(
+            mode: _agreement(
                 (proposals[item.doc], answer.label)
                 for item in items
                 if proposals.get(item.doc) in ("defect", "clean") and (answer := _first(item, mode))

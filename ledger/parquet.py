@@ -26,7 +26,7 @@ from assayline.ledger.rewrite import HOST_COLUMN, host_sql, typed, with_host_col
 from assayline.ledger.sampling import CONTROL, READABLE, SIZES, Hit
 from assayline.ledger.selectors import Selectors
 from assayline.ledger.shortlist import Shortlist
-from assayline.ledger.sql import CORPUS_TABLES, connect, literal, quoted
+from assayline.ledger.sql import connect, literal, quoted, with_corpus
 from assayline.ledger.tally import HOST_BUCKETS, Outcome, Tally, bucket_of
 from assayline.schemas.config import Config
 from assayline.schemas.errors import BadRecord
@@ -64,7 +64,7 @@ class ParquetCount:
             f"{_PLACE} AS place",
         ]
         rows = f"SELECT *, {host(columns)} AS {HOST_COLUMN} FROM (SELECT {', '.join(select)} FROM {self._source})"
-        self._with = "WITH " + ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name in CORPUS_TABLES)
+        self._with = with_corpus(rows)
         self._words = f"greatest(0, {words.sql})" if counts_words else None
         self._states = [
             sql if one.has_subquery else with_host_column(sql)

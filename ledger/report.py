@@ -18,14 +18,25 @@ from assayline.schemas.verdict import Json
 VERSION = 1
 
 
-def report(cells: Cells, config: Config, now: float, *, union: Sequence[str] = (), bootstrap: bool = False) -> Json:
-    """`union` names findings to report together, beside the unions that are always there."""
+def report(
+    cells: Cells,
+    config: Config,
+    now: float,
+    *,
+    union: Sequence[str] = (),
+    bootstrap: bool = False,
+    newest: int | None = None,
+) -> Json:
+    """`union` names findings to report together, beside the unions that are always there.
+
+    Each finding's list of crawls makes up most of a large report. `newest` cuts it short, and changes no figure.
+    """
     books = Books(cells, also=("minutes", *labels.ROWS, *unions.ROWS))
     book, patterns, rubric = labels.LabelBook(books.rows), unions.Patterns(books), config.ledger.rubric
     guards, totals = list(books.guards()), books.rows["totals"]
     findings = {}
     for id, series, guarded in guards:
-        findings[id] = finding = _finding(id, books, book, series, guarded, rubric, bootstrap)
+        findings[id] = finding = _finding(id, books, book, series, guarded, rubric, bootstrap, newest)
         finding["overlap"] = patterns.overlap(finding["series"])
         finding["next"] = advice(id, finding)
     every_incident = incidents(books, standing_alarms(books, guards, now))
@@ -90,7 +101,14 @@ def failures(books: Json) -> list[str]:
 
 
 def _finding(
-    id: str, books: Books, book: labels.LabelBook, series: Series, guarded: Guarded, rubric: str, bootstrap: bool
+    id: str,
+    books: Books,
+    book: labels.LabelBook,
+    series: Series,
+    guarded: Guarded,
+    rubric: str,
+    bootstrap: bool,
+    newest: int | None,
 ) -> Json:
     name = books.findings[id]
     defined = books.defined.get(name, {})
@@ -118,9 +136,10 @@ def _finding(
         "frame": frame_ratio(hits, records, hits - series.bare_hits, records - series.bare),
         "labels": label_quality(book, name, labelled, by_crawl, records, rubric),
         **crawls.spread(crawl_hits, crawl_records),
+        "peak_crawl": series.crawls[int((series.hits / series.records).argmax())] if hits else None,
         "assertion": crawls.assertion(defined.get("assertion"), crawl_hits, crawl_records),
         "guarded": crawls.alarms(guarded),
-        "crawls": crawls.by_crawl(series, guarded, labelled),
+        "crawls": crawls.by_crawl(series, guarded, labelled, newest),
     }
 
 

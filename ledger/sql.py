@@ -92,6 +92,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def with_corpus(rows: str) -> str:
+    """A WITH clause under which subqueries see the query `rows` as the corpus."""
+    return "WITH " + ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name in CORPUS_TABLES)
+
+
 def cause(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
@@ -179,8 +184,8 @@ def _scoped(value: Any, local: frozenset[str]) -> Iterator[tuple[Node, frozenset
             yield from _scoped(inner, local)
 
 
-def check(tree: Node) -> bool:
-    """Refuses what reaches outside the corpus or can differ between runs. True if it needs the whole corpus."""
+def reach(tree: Node) -> bool:
+    """Refuses what reads anything but the corpus. True if it reads the corpus as a table."""
     whole = False
     for node, local in _scoped(tree, frozenset()):
         if node.get("type") == "BASE_TABLE":
@@ -191,9 +196,18 @@ def check(tree: Node) -> bool:
         elif node.get("type") == "TABLE_FUNCTION":
             if (name := node["function"].get("function_name")) not in _ROW_SOURCES:
                 raise BadSql(f"it calls {name}(); a selector cannot read files, the network or settings")
-        elif node.get("type") in ("SHOW_REF", "RECURSIVE_CTE_NODE") or node.get("class") == "PARAMETER":
-            raise BadSql("a selector cannot hold a parameter, a recursive query or SHOW")
-        elif unsteady := _unsteady(node):
+        elif node.get("type") == "SHOW_REF":
+            raise BadSql("a selector cannot hold SHOW")
+    return whole
+
+
+def check(tree: Node) -> bool:
+    """Like `reach`, and also refuses what can differ between runs."""
+    whole = reach(tree)
+    for node in walk(tree):
+        if node.get("type") == "RECURSIVE_CTE_NODE" or node.get("class") == "PARAMETER":
+            raise BadSql("a selector cannot hold a parameter or a recursive query")
+        if unsteady := _unsteady(node):
             raise BadSql(f"{unsteady} can give another answer each time, so its counts would not be exact")
     return whole
 

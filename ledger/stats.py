@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
@@ -13,6 +14,11 @@ class Share(TypedDict):
     estimate: float
     low: float
     high: float
+
+
+class Agreement(TypedDict):
+    agreement: Share | None
+    kappa: float | None
 
 
 def wilson(k: float, n: float) -> tuple[float, float]:
@@ -41,6 +47,12 @@ def cohen_kappa(table: Sequence[Sequence[float]]) -> float | None:
     if by_chance == total * total:
         return None
     return (agreed * total - by_chance) / (total * total - by_chance)
+
+
+def agreement(pairs: Counter[tuple[bool, bool]]) -> Agreement:
+    """Of two raters, from how many items got each pair of answers."""
+    table = [[pairs[one, other] for other in (False, True)] for one in (False, True)]
+    return {"agreement": share(table[0][0] + table[1][1], pairs.total()), "kappa": cohen_kappa(table)}
 
 
 def span(low: float, high: float) -> float | None:

@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from assayline.agents.auditor.store import read_table, write_table
 from assayline.ledger.conditions import Conditions
 from assayline.ledger.marks import HIT, OUTSIDE
 from assayline.ledger.rewrite import Typed
-from assayline.ledger.sql import CORPUS_TABLES, cause, connect, quoted, walk
+from assayline.ledger.sql import CORPUS_TABLES, BadSql, cause, connect, quoted, reach, walk, with_corpus
 from assayline.schemas.errors import UserError
 
 States = NDArray[np.uint8]
@@ -27,7 +28,6 @@ ROW = "row"
 _BATCH = 100_000
 _NUMBER_TYPE = re.compile(r"BOOLEAN|DOUBLE|FLOAT|INTEGER|BIGINT|(TINY|SMALL)INT|DECIMAL\([\d,]+\)")
 _MAX_ANSWER = 30_000
-_ROW_SOURCES = ("unnest", "range", "generate_series")
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
@@ -45,9 +45,9 @@ def _over(connection: Any, select: str, files: Sequence[Path], size: int, whole_
     hidden = f"t{secrets.token_hex(16)}"
     fields = {table.column_names[0]: table[0] for table in map(read_table, files)}
     connection.register(hidden, pa.table({ROW: np.arange(size), **fields}))
-    tables = ", ".join(f"{name} AS NOT MATERIALIZED (FROM {hidden})" for name in CORPUS_TABLES)
+    tables = with_corpus(f"FROM {hidden}")
     query = f"SELECT {quoted(ROW)}, {select} FROM {hidden} AS meta"
-    return connection.sql(f"WITH {tables} {query}" if whole_corpus else query)
+    return connection.sql(f"{tables} {query}" if whole_corpus else query)
 
 
 def select(state_sql: str, files: Sequence[Path], size: int, whole_corpus: bool) -> States:
@@ -122,18 +122,12 @@ def _check_query(serialized: str) -> None:
         raise UserError(f"the query cannot be parsed: {tree['error_message']}")
     if tree["error"] or len(tree["statements"]) != 1:
         raise UserError("give one SELECT; nothing else is run")
-    nodes = list(walk(tree))
-    local = {entry["key"].lower() for node in nodes for entry in node.get("cte_map", {}).get("map", ())}
-    for node in nodes:
-        kind = node.get("type")
-        if kind == "BASE_TABLE":
-            allowed = ".".join(node["qualified_name"]["path"]).lower() in (*CORPUS_TABLES, *local)
-        elif kind == "TABLE_FUNCTION":
-            allowed = node["function"].get("function_name") in _ROW_SOURCES
-        else:
-            allowed = kind != "SHOW_REF" and not (str(kind).endswith("QUERY_NODE"))
-        if not allowed:
-            raise UserError("a query reads only the table `meta`; `schema` lists its columns")
+    with suppress(BadSql):
+        reach(tree)
+        # A WITH clause can hold an INSERT, UPDATE or DELETE.
+        if not any(str(node.get("type")).endswith("QUERY_NODE") for node in walk(tree)):
+            return
+    raise UserError("a query reads only the table `meta`; `schema` lists its columns")
 
 
 def first_matches(texts: Sequence[str], pattern: str) -> list[str]:

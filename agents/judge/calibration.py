@@ -10,7 +10,7 @@ from assayline.agents.judge.columns import ColumnReader, Columns
 from assayline.agents.judge.counting import bucket_of
 from assayline.agents.judge.reweighting import Counts, reweighted
 from assayline.agents.judge.sheets import Labels, item_of
-from assayline.ledger.stats import Share, cohen_kappa, share
+from assayline.ledger.stats import Share, agreement, share
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import UserError
 from assayline.schemas.judge import BUCKETS, Rubric
@@ -160,13 +160,8 @@ def _whole(count: float) -> float:
 def _annotators(pairs: Mapping[tuple[str, str], Counter[tuple[bool, bool]]]) -> Json:
     """Every pair of annotators. The one that shares the most records gives the headline figures."""
     each = [
-        {
-            "names": list(names),
-            "labelled_twice": cells.total(),
-            "kappa": cohen_kappa([[cells[one, other] for other in (False, True)] for one in (False, True)]),
-            "agreement": share(cells[False, False] + cells[True, True], cells.total()),
-        }
+        {"names": list(names), "labelled_twice": cells.total(), **agreement(cells)}
         for names, cells in sorted(pairs.items(), key=lambda pair: (-pair[1].total(), pair[0]))
     ]
-    nobody: Json = {"names": [], "labelled_twice": 0, "kappa": None, "agreement": None}
+    nobody: Json = {"names": [], "labelled_twice": 0, **agreement(Counter())}
     return (each[0] if each else nobody) | {"pairs": each}

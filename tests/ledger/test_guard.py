@@ -105,6 +105,14 @@ def test_a_table_read_in_parts_gives_the_same_books(monkeypatch):
     assert (due(parts.table, parts.config, NOW), parts.report()) == ([], expected)
 
 
+@pytest.mark.parametrize("newest", [0, 3, 50])
+def test_listing_only_the_newest_crawls_changes_no_figure(newest):
+    ledger = steady().add("c13", 10_000, 400).add("c14", 10_000, 90).feed([{"crawl": "c0"}]).finish()
+    whole = ledger.finding("f")
+    listed = dict(list(whole["crawls"].items())[max(0, 15 - newest) :])
+    assert ledger.report(newest=newest)["findings"]["f"] == whole | {"crawls": listed, "peak_crawl": "c13"}
+
+
 def test_late_records_can_raise_an_alarm():
     ledger = steady().tend()
     assert [one["crawl"] for one in unsent_incidents(ledger.add("c8", 300, 300).tend().table)] == ["c8"]
