@@ -42,6 +42,7 @@ class Results:
         self._table: Table | None = None
         self._stack = AsyncExitStack()
         self._calls: set[Any] = set()
+        self._closed = False
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="results", daemon=True)
         self._thread.start()
@@ -96,6 +97,9 @@ class Results:
         return self.call(store.lag()) if self.live else {}
 
     def call(self, work: Awaitable[Item]) -> Item:
+        if self._closed:  # A reader on another thread can outlive an interrupted command.
+            raise UserError("these results are closed")
+
         async def awaited() -> Item:
             self._calls.add(task := asyncio.current_task())
             try:
@@ -130,6 +134,7 @@ class Results:
             # A call that Ctrl-C cut short is still cleaning up, and has a checkpoint to write.
             interrupted = [call for call in self._calls if call.cancelling()]
             await asyncio.gather(*interrupted, return_exceptions=True)
+            self._closed = True
             await self._loop.shutdown_asyncgens()
             await self._stack.aclose()
 
