@@ -54,7 +54,7 @@ class Choice(NamedTuple):
 
 
 def quarantine_report(results: Results, runs: Sequence[str], reasons: Sequence[str], examples: int) -> Json:
-    ledger_runs = report(results.cells(), results.config, time.time())["runs"]
+    ledger_runs = report(results.cells(), results.config, time.time(), newest=0)["runs"]
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shown: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for output in Choice(runs, reasons).among(results, ["quarantine"]):

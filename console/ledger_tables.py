@@ -93,7 +93,7 @@ def overview(books: Json, flags: str) -> Parts:
                 [
                     id,
                     _percent(one["presence"], 2),
-                    max(one["crawls"], key=lambda crawl: one["crawls"][crawl]["prevalence"] or 0),
+                    one["peak_crawl"],
                     _percent(one["peak"]),
                     _number(one["masking"]),
                     _number(one["drift"]),

@@ -111,7 +111,7 @@ def say_sheet(sheet: "Sheet", path: Path, flags: str) -> None:
 
 
 def say_figures(results: Results, series: Collection[str]) -> None:
-    for id, finding in report(results.cells(), results.config, time.time())["findings"].items():
+    for id, finding in report(results.cells(), results.config, time.time(), newest=0)["findings"].items():
         if finding["series"] in series:
             say(f"{id}: {figures(finding)}")
 

@@ -3,22 +3,25 @@
 import asyncio
 import ctypes
 import gc
+import os
 import platform
 import signal
+import threading
 from collections.abc import Awaitable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import typer
 import uvloop
 
 Result = TypeVar("Result")
+_STOP_SECONDS = 15
 
 
 def until_stopped(work: Awaitable[Result], stopped_status: int = 130) -> Result:
     async def main() -> Result:
         task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
         for stop in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(stop, task.cancel)
+            loop.add_signal_handler(stop, _stop, task, stopped_status)
         try:
             return await task
         except asyncio.CancelledError:
@@ -28,7 +31,16 @@ def until_stopped(work: Awaitable[Result], stopped_status: int = 130) -> Result:
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
     _reuse_memory()
-    return uvloop.run(main())
+    # Not `asyncio.run`, which would then wait for the tasks of Kafka clients that were given up.
+    return uvloop.new_event_loop().run_until_complete(main())
+
+
+def _stop(task: "asyncio.Future[Any]", status: int) -> None:
+    """Past the deadline we leave as a crash would, which loses nothing."""
+    task.cancel()
+    deadline = threading.Timer(_STOP_SECONDS, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
 
 
 def _reuse_memory() -> None:

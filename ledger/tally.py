@@ -38,7 +38,7 @@ def outcome_of(verdict: Json) -> Outcome:
     cells, seen, hits = [f"reason:{code}" for code in codes], [], []
     gates = verdict["gates"]
     for gate in (*gates, *sorted(stages.difference(gates, _NOT_GATES))):
-        if gate in gates and gates[gate].get("skipped"):
+        if gates.get(gate) == {"skipped": True}:
             cells.append(f"skipped:{gate}")
         elif gate not in _NOT_GATES:
             cells.append(f"ran:{gate}")
@@ -126,9 +126,11 @@ class Tally:
             self._spend(run, "judge", spent, 1)
             if before and before["calls"] <= spent["calls"]:
                 self._spend(run, "judge", before, -1)
-        # A ruling carries the earlier measurements along, and makes no new call.
-        spent = verdict["gates"].get("difficulty", {}).get("spent")
-        if spent and verdict.get("revised_by") not in ("revote", "person"):
+        # A ruling carries the earlier measurements along, unless it met changed gates and was screened again.
+        measured = verdict["gates"].get("difficulty", {})
+        ruled = verdict.get("revised_by") in ("revote", "person")
+        carried = ruled and previous is not None and previous["gates"].get("difficulty") == measured
+        if (spent := measured.get("spent")) and not carried:
             self._spend(run, "target", spent, 1)
 
     def _spend(self, run: str, payee: str, spent: Json, sign: int) -> None:

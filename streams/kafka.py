@@ -84,10 +84,13 @@ class Brokers:
                     f"Kafka at {self.address} refused the login of {self.config.sasl.username!r}; check the "
                     "user, the mechanism and the password in the variable that kafka.sasl.password_env names"
                 ) from None
-            raise Unavailable(f"cannot use Kafka at {self.address}: {cause or error}") from error
+            raise self._unavailable(cause or repr(error.__cause__ or error)) from error
         except (TimeoutError, OSError) as error:
-            cause = str(error) or "no answer in time"
-            raise Unavailable(f"cannot use Kafka at {self.address}: {cause}") from error
+            raise self._unavailable(str(error) or "no answer in time") from error
+
+    def _unavailable(self, cause: str) -> Unavailable:
+        hint = "" if os.environ.get("ASSAYLINE_KAFKA") else ". If the local stack has stopped: assayline stack up"
+        return Unavailable(f"cannot use Kafka at {self.address}: {cause}{hint}")
 
 
 async def close_quietly(closing: Any, seconds: float = 3.0) -> None:

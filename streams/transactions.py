@@ -73,17 +73,21 @@ class Transactions:
         logs["texts", 0] = [(key.encode(), text, ()) for key, text in writes.texts.items()]
         # A reader that has seen a revision's mark must find the revised output before the end it asks for next.
         marks = logs.pop(("revisions", 0), [])
-        async with self._brokers.asking(TIMEOUT):
-            await self._producer.begin_transaction()
-            places = [place for place, messages in logs.items() if messages]
-            steps = [self._write(*place, logs[place]) for place in places]
-            if offsets:
-                steps.append(self._producer.send_offsets_to_transaction(offsets[1], offsets[0]))
-            # Every send is awaited, since aiokafka commits even after one has failed.
-            ends = await asyncio.gather(*steps)
-            if marks:
-                await self._write("revisions", 0, marks)
-            await self._producer.commit_transaction()
+        places = [place for place, messages in logs.items() if messages]
+        try:
+            async with self._brokers.asking(TIMEOUT):
+                await self._producer.begin_transaction()
+                steps = [self._write(*place, logs[place]) for place in places]
+                if offsets:
+                    steps.append(self._producer.send_offsets_to_transaction(offsets[1], offsets[0]))
+                # Every send is awaited, since aiokafka commits even after one has failed.
+                ends = await asyncio.gather(*steps)
+                if marks:
+                    await self._write("revisions", 0, marks)
+                await self._producer.commit_transaction()
+        except (errors.IllegalOperation, AssertionError) as error:
+            # How aiokafka answers the next call once its background task has failed, as when it is fenced.
+            raise Unavailable("the transaction was ended by the broker or by a later producer") from error
         for call in writes.afterwards:
             await call(dict(zip(places, ends, strict=False)))
 

@@ -45,13 +45,13 @@ def export(
         raise UserError("--manifest repeats an export as it was, so it takes no other --route, --where or --follow")
     with open_results(config_file, from_dir) as results:
         chosen = exporting.selection(results.config, route or "accepted", out, where, verdicts)
-        if like and str(out) != "-" and chosen.file_format != like.selection.file_format:
+        if like and not exporting.is_stream(out) and chosen.file_format != like.selection.file_format:
             raise UserError(f"the manifest is of a .{like.selection.file_format} file, and --out is not")
         if follow:
             return exporting.follow(results, chosen, out)
         with output.progress("Exporting") as show:
             made = exporting.export(results, like.selection if like else chosen, out, like, show)
-    if str(out) == "-":
+    if exporting.is_stream(out):
         output.note(f"Exported {output.counted(made.count)}.")
     elif as_json:
         output.print_json(made.model_dump(mode="json"))

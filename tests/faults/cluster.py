@@ -30,7 +30,7 @@ class Cluster:
         self.sent = {}
         """Each delivery's uid, and its key and candidate."""
         self.expired = set()
-        self.rate = 0
+        self.rate = self.slowest_stop = 0
         self.feeding = threading.Lock()
         self._source = records.generate(seed)
         self._count = 0
@@ -85,9 +85,11 @@ class Cluster:
 
     def stop_worker(self, worker, kill=False):
         assert worker.poll() is None or kill, f"a worker stopped by itself:\n{worker.log.read_text()[-3000:]}"
-        self.workers.remove(worker)
         worker.kill() if kill else worker.terminate()
+        began = time.monotonic()
         assert worker.wait(30) == 0 or kill, worker.log.read_text()[-3000:]
+        self.slowest_stop = max(self.slowest_stop, time.monotonic() - began)
+        self.workers.remove(worker)
 
     def stop_workers(self, kill=False):
         for worker in list(self.workers):

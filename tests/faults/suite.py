@@ -31,6 +31,7 @@ def trial(folder, plan, records, rate, seed, **cluster_options):
             fault(cluster, chance)
         cluster.finish(records)
         cluster.stop_workers()
+        print(f"the slowest worker to stop took {cluster.slowest_stop:.1f} s")
         assert not [log for log in cluster.logs if "Traceback" in log.read_text()]
         return len(cluster.sent), check(cluster)
 

@@ -12,6 +12,10 @@ from confluent_kafka.admin import NewTopic
 
 from assayline.console.api import Client
 from assayline.infra.stack import free_ports
+from assayline.schemas.config import Config
+from assayline.schemas.errors import Unavailable
+from assayline.streams.kafka_store import KafkaStore
+from assayline.streams.store import Writes
 from tests import kafka
 from tests.files import ODD_ROWS, configure, read_lines, sentence, write_lines
 from tests.judge.fake_endpoint import FakeEndpoint
@@ -253,3 +257,14 @@ def test_skipping_expired_input_is_needed_once_and_a_deleted_topic_is_refused(pi
     assert "was deleted" in cli("publish", "records.jsonl", "--again", check=2).stderr
     admin.create_topics([NewTopic(topic, 1)])[topic].result()
     assert "was deleted" in cli("worker", check=2, timeout=40).stderr
+
+
+async def test_a_writer_that_is_fenced_in_mid_transaction_is_only_unavailable(stack, monkeypatch):
+    monkeypatch.setenv("ASSAYLINE_KAFKA", stack.kafka)
+    async with KafkaStore(Config(name=kafka.unique_name())).opened(create=True) as store, store.writer("w") as first:
+        async with store.writer("w") as second:
+            await second.commit(Writes(state={"by": "second"}))
+        for _ in range(2):
+            with pytest.raises(Unavailable):
+                await first.commit(Writes(state={"by": "first"}))
+        assert (await store.state())["by"] == "second"
