@@ -3,7 +3,19 @@
 import subprocess
 import sys
 
-ALL = ["stream", "files", "validity", "novelty", "judge", "scan", "dashboard", "commands", "scale", "simulation"]
+ALL = [
+    "stream",
+    "files",
+    "validity",
+    "novelty",
+    "judge",
+    "scan",
+    "dashboard",
+    "scale",
+    "commands",
+    "ledger",
+    "simulation",
+]
 
 failed = []
 for name in sys.argv[1:] or ALL:

@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -5,6 +6,10 @@ import sys
 import pytest
 
 from assayline.infra.stack import Stack
+
+# A Kafka client that was given up leaves futures that asyncio logs from the garbage collector, and on
+# Python 3.11 formatting a traceback there can break an unrelated `compile`.
+logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 COMMAND = [sys.executable, "-m", "assayline.console.main"]
 
