@@ -102,7 +102,6 @@ class Chores:
 
     async def _reload_findings(self) -> None:
         """Findings change while workers run. A file with a mistake leaves the last good ones in force."""
-        stamps = None
         try:
             if (stamps := await asyncio.to_thread(self._stamps)) == self._watched:
                 return

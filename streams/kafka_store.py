@@ -1,6 +1,7 @@
 """The store of a live pipeline: a Kafka topic for each log."""
 
 import asyncio
+import random
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Mapping
@@ -87,7 +88,7 @@ class KafkaStore:
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise
-                await asyncio.sleep(0.1 + uuid.uuid4().int % 500 / 1000)
+                await asyncio.sleep(random.uniform(0.1, 0.6))
 
     @asynccontextmanager
     async def writer(self, name: str) -> AsyncIterator[Transactions]:
@@ -106,12 +107,12 @@ class KafkaStore:
 
     async def lag(self) -> dict[str, int]:
         """How many offsets of each input are still to be decided. Transactions' own marks count too."""
-        state, lag = await self.state(), {}
+        state, lag = await self.state(), dict[str, int]()
         log: Log
         for log in ("candidates", "screened"):
             ends = await self.ends(log)
             lag[log] = sum(max(0, end - state.get(position_key(log, at), 0)) for at, end in ends.items())
-        return dict(lag.items())
+        return lag
 
     async def starts(self, log: Log) -> Positions:
         async with self._consumer(True) as consumer, self.brokers.asking():
