@@ -9,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from assayline.console.commands import audit, experiments, judging, ledger, outputs, pipeline, serve, stack
+from assayline.console.commands import (
+    audit,
+    crawl,
+    experiments,
+    judging,
+    labels,
+    ledger,
+    outputs,
+    pipeline,
+    scan,
+    serve,
+    stack,
+)
 from assayline.schemas.errors import UserError
 
 _OPEN_FILES = 65_536
@@ -20,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, outputs, judging, ledger, serve, stack, audit, experiments):
+for group in (pipeline, outputs, judging, ledger, labels, crawl, scan, serve, stack, audit, experiments):
     app.add_typer(group.app)
 
 

@@ -1,12 +1,13 @@
 """The stored form of a ledger event: one JSON object with a `version` and a `type`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Literal, NotRequired, TypedDict, TypeVar, Unpack, overload
 
 import orjson
 
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
+from assayline.schemas.label_events import CorrectionEvent, DrawEvent, DrawnEvent, LabelsEvent
 from assayline.schemas.verdict import Json
 
 VERSION = 1
@@ -20,10 +21,9 @@ EventType = Literal[
 T = TypeVar("T")
 
 
-SampledRecord = tuple[str, str, str, str | None, int, bool, list[tuple[str, str, str]]]
-"""A record's text key, crawl, id, pattern and words, whether it is a hit, and each pool's kind, series and rank."""
-DrawnItem = tuple[str, str, str, str, str | None, bool]
-"""An item's draw, text key, crawl, record id and pattern, and whether it is beyond its stratum's share."""
+SampledRecord = tuple[str, str, str, str | None, int, bool, list[tuple[str, str, str]], str | None]
+"""A record's text key, crawl, id, pattern and words, whether it is a hit, each pool's kind, series and rank, and its
+host. Older logs lack the host."""
 
 
 class CountsEvent(TypedDict):
@@ -53,6 +53,8 @@ class SeriesDefinition(TypedDict):
     scope: str
     action: Literal["count", "quarantine"]
     whole_corpus: bool
+    question: NotRequired[str | None]
+    guidelines: NotRequired[str | None]
 
 
 class FindingsEvent(TypedDict):
@@ -128,49 +130,6 @@ class RepinEvent(TypedDict):
 
     series: str
     crawl: str
-
-
-class DrawEvent(TypedDict):
-    """One series' part of a label sheet. `ledger.labels.store.Draw` describes the fields."""
-
-    id: str
-    series: str
-    by: Literal["documents", "words", "judge"]
-    crawl: str | None
-    at: float
-    rubric: str
-    crawls: list[str] | None
-    hits: int
-    weights: dict[str, int]
-    proposals: dict[str, str]
-
-
-class DrawnEvent(TypedDict):
-    """The items of a draw, by name."""
-
-    items: dict[str, DrawnItem]
-
-
-class LabelsEvent(TypedDict):
-    """People's answers by cell, and the draws whose sheet has now come back."""
-
-    labels: Mapping[str, Sequence[str | float]]
-    draws: list[str]
-
-
-class CorrectionEvent(TypedDict):
-    """A label that was changed."""
-
-    id: str
-    item: str
-    before: Literal["defect", "clean"] | None
-    after: Literal["defect", "clean"]
-    reason: str
-    annotator: str
-    rubric: str
-    ruling: bool
-    """Whether it came from `labels correct`, and so stands above the sheets."""
-    at: float
 
 
 class ErasedEvent(TypedDict):

@@ -13,7 +13,8 @@ from assayline.ledger.labels import store as labels
 from assayline.ledger.labels.draws import JUDGED, Choice, Drawer, Pointless
 from assayline.ledger.labels.store import By, LabelBook, Mode
 from assayline.ledger.log.counting import doc_hash
-from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled, read_text, sheet_text, stored_text
+from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled
+from assayline.ledger.log.texts import read_text, sheet_text, stored_text
 from assayline.ledger.selectors.findings import load_findings
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import decode, encode, encode_split

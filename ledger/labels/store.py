@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from assayline.schemas.events import CorrectionEvent
+from assayline.schemas.label_events import CorrectionEvent
 
 ROWS = ("draws", "drawn", "imported", "labels", "corrections")
 Label = Literal["defect", "clean"]

@@ -34,6 +34,8 @@ def findings_event(selectors: "Selectors") -> bytes:
                 "scope": finding.scope or "any",
                 "action": finding.action,
                 "whole_corpus": typed.whole_corpus,
+                "question": finding.question,
+                "guidelines": _shortened(finding.guidelines or "", 10 * shown) or None,
             }
             for finding, series, typed in zip(
                 selectors.findings, selectors.series, selectors.conditions.typed, strict=True

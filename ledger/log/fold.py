@@ -12,17 +12,16 @@ from assayline.schemas.events import (
     ClusteringEvent,
     ConfigEvent,
     CountsEvent,
-    DrawnEvent,
     ErasedEvent,
     EventType,
     ExpectEvent,
     FindingsEvent,
     Incident,
-    LabelsEvent,
     RepinEvent,
     SamplesEvent,
     decode,
 )
+from assayline.schemas.label_events import DrawnEvent, LabelsEvent
 from assayline.schemas.verdict import ROUTES
 
 MAX_PATTERNS = 10_000
@@ -88,10 +87,10 @@ def _counts(changes: Changes, event: CountsEvent) -> None:
 
 
 def _samples(changes: Changes, event: SamplesEvent) -> None:
-    for doc, crawl, id, pattern, words, is_hit, places in event["records"]:
+    for doc, crawl, id, pattern, words, is_hit, places, *host in event["records"]:
         # A record that is no longer a hit leaves an empty cell: deleting it would let in one that an earlier
         # cut of the log had already dropped.
-        value = orjson.dumps([crawl, id, pattern, words]).decode() if is_hit else ""
+        value = orjson.dumps([crawl, id, pattern, words, *host]).decode() if is_hit else ""
         for kind, series, rank in places:
             row = pool_row(kind, series, crawl if kind == "crawl" else "")
             changes.put.setdefault(row, {})[f"{rank}:{doc}"] = value

@@ -4,27 +4,20 @@ import heapq
 import math
 import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import compress
 from typing import NamedTuple
 
-import orjson
-
-from assayline.ledger.selectors.fields import FieldReader
-from assayline.schemas.errors import BadRecord
-from assayline.schemas.events import VERSION, SampledRecord, decode, encode, encode_split
-from assayline.schemas.example import Example
+from assayline.ledger.log.texts import STORED, stored_text
+from assayline.ledger.selectors.fields import FieldReader, host_of
+from assayline.schemas.events import SampledRecord, encode, encode_split
 from assayline.schemas.formats import Data, folded
-from assayline.schemas.passages import passages_of, written
-from assayline.schemas.shapes.reading import read_example
 
 CONTROL = "control"
 """The series of all records, whatever they match."""
 SIZES = {"documents": 2500, "crawl": 100, "words": 400, CONTROL: 200}
 """How many records each kind of pool holds. Stored logs rely on these: a larger pool's tail would be biased."""
-_STORED = ("text", "prompt", "response", "messages", "solution", "tests")
 READABLE = (
-    *_STORED, "conversations", "conversation", "transcript", "instruction", "question", "problem", "input",
+    *STORED, "conversations", "conversation", "transcript", "instruction", "question", "problem", "input",
     "completion", "chosen", "chosen_messages", "custom_id",
 )  # fmt: skip
 """A record that has none of these is only metadata."""
@@ -33,11 +26,6 @@ MAX_ID = 200
 _FIRST_IN_LINE = 500
 _TEXT_BUDGETS = {True: (8 * 2**20, 0.15), False: (2**20, 0.05)}
 """For the texts that ordinary draws reach, and for the rest: bytes to start with, and a share of those seen."""
-_MAX_FIELD = 8000
-_MAX_CELL = 30_000
-"""Within what a spreadsheet's cell can hold."""
-_END_TURNS = 30
-_GAP = {"role": "system", "content": "[...]"}
 _MAX_POOLS = 200_000
 _BARE = 1 << 64
 Pool = tuple[str, str, str]
@@ -67,6 +55,7 @@ class Sampled(NamedTuple):
     id: str
     pattern: str | None
     words: int
+    host: str | None = None
 
 
 def are_bare(rows: Sequence[Data]) -> list[bool]:
@@ -174,7 +163,10 @@ class Sampler:
         """Returns the bytes of text that it kept."""
         doc = f"{hit.hash:016x}"
         places = [(kind, series, f"{rank:017x}") for (kind, series, _), rank in pools]
-        self._entries.append((doc, hit.crawl, hit.id[:MAX_ID], hit.pattern, hit.words, is_hit, places))
+        host = host_of(hit.data)
+        self._entries.append(
+            (doc, hit.crawl, hit.id[:MAX_ID], hit.pattern, hit.words, is_hit, places, host and host[:MAX_ID])
+        )
         if with_text:
             self._texts[doc] = stored_text(hit.data, hit.mapped)
         return len(self._texts[doc]) if with_text else 0
@@ -184,69 +176,3 @@ class Sampler:
         entries, texts, self._entries, self._texts = self._entries, self._texts, [], {}
         events = encode_split(entries, lambda part: encode("samples", records=part)) if entries else ()
         return list(events), texts
-
-
-def _clipped(text: str, most: int = _MAX_FIELD) -> str:
-    return text if len(text) <= most else f"{text[: most * 3 // 4]}\n[...]\n{text[-most // 4 :]}"
-
-
-def _shortened(value: object) -> object:
-    """A long conversation stays a conversation, so that the judge can still read it."""
-    if type(value) is str:
-        return _clipped(value)
-    if len(orjson.dumps(value, default=str)) <= _MAX_CELL:
-        return value
-    if not isinstance(value, list) or not all(isinstance(turn, dict) for turn in value):
-        return _clipped(_shown(value))
-    turns = value if len(value) <= 2 * _END_TURNS else [*value[:_END_TURNS], _GAP, *value[-_END_TURNS:]]
-    return [
-        {"role": _clipped(str(role), 40), "content": _clipped(content, _MAX_CELL // len(turns) - 20)}
-        for role, content in map(_turn, turns)
-    ]
-
-
-def stored_text(data: Data, mapped: Collection[str] = ()) -> bytes:
-    """What a person, or the judge, needs of a record to label it."""
-    reader = FieldReader([data])
-    fields = {field: value for field in _STORED if (value := reader.named(field)[0]) is not None}
-    with suppress(BadRecord):
-        fields = _with_example(fields, read_example(data, mapped))
-    fields = {field: _shortened(value) for field, value in fields.items()}
-    fields = fields or {"text": _clipped(orjson.dumps(data, default=str).decode())}
-    return orjson.dumps({"version": VERSION, "fields": fields}, default=str)
-
-
-def _with_example(fields: Data, example: Example) -> Data:
-    """Whatever is more than these fields say is kept as the conversation that the judge would be shown."""
-    passages = passages_of(example)
-    plain = [("user", fields.get("prompt")), ("assistant", fields.get("response") or fields.get("solution"))]
-    if example.turns and passages != plain[: len(passages)]:
-        fields = {name: value for name, value in fields.items() if name not in ("prompt", "response")}
-        fields["messages"] = [{"role": name, "content": text} for name, text in passages]
-    if example.rejected is not None:
-        fields["rejected"] = "\n\n".join(map(written, example.rejected))
-    return fields | {"label": False} if example.turns and example.label is False else fields
-
-
-def read_text(stored: bytes) -> Data:
-    fields: Data = decode(stored)["fields"]
-    return fields
-
-
-def _turn(message: Data) -> tuple[object, str]:
-    parts = (message.get("content", message.get("value")), message.get("tool_calls"))
-    return message.get("role", message.get("from")), "\n".join(_shown(part) for part in parts if part)
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, list):
-        return "\n\n".join(map(_shown, value))
-    if isinstance(value, dict) and ("role" in value or "from" in value):
-        return "{}: {}".format(*_turn(value))
-    return value if isinstance(value, str) else orjson.dumps(value, default=str).decode()
-
-
-def sheet_text(fields: Data) -> str:
-    """The cell that an annotator reads."""
-    parts = [f"[{name}]\n{_shown(value)}" if len(fields) > 1 else _shown(value) for name, value in fields.items()]
-    return _clipped("\n\n".join(parts).replace("\0", "\ufffd"), _MAX_CELL)

@@ -24,6 +24,10 @@ class Finding(Settings):
     """`any`, or the `language` and `language_script` of the records to look at, as in `slk_Latn`."""
     description: str | None = None
     """The defect, in words."""
+    question: str | None = Field(None, min_length=1, max_length=2000)
+    """What a person is asked of each hit, such that yes means `defect`. Findings that ask the same share labels."""
+    guidelines: str | None = Field(None, max_length=20_000)
+    """How to answer the question, for those who label."""
     kind: str | None = None
     """The sort of finding, for your own use."""
     status: str | None = None

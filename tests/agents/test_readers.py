@@ -12,7 +12,8 @@ from assayline.agents.gates.coverage import Coverage
 from assayline.agents.gates.sandbox.task import Task
 from assayline.agents.judge.rubric import Question
 from assayline.agents.when import When
-from assayline.ledger.log.sampling import are_bare, read_text, sheet_text, stored_text
+from assayline.ledger.log.sampling import are_bare
+from assayline.ledger.log.texts import read_text, sheet_text, stored_text
 from assayline.schemas.config.gates import CoverageConfig
 from assayline.schemas.config.judge import Rubric
 from assayline.schemas.config.pipeline import Config

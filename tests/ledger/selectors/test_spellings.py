@@ -5,7 +5,8 @@ import random
 import pytest
 
 from assayline.console.actions import scan as scanning
-from assayline.ledger.log.sampling import are_bare, read_text, stored_text
+from assayline.ledger.log.sampling import are_bare
+from assayline.ledger.log.texts import read_text, stored_text
 from tests.console.actions.test_scan import scan, timeless, write
 
 SELECTORS = [

@@ -1,0 +1,134 @@
+"""The `labels` commands."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from assayline.console.commands.options import ConfigFile, FromDir
+
+app = typer.Typer()
+labels = typer.Typer(help="Blind labelling, which gives each finding its precision.", no_args_is_help=True)
+app.add_typer(labels, name="labels")
+
+SheetOption = Annotated[Path, typer.Option("--out", metavar="SHEET", help="The CSV file to write.")]
+Annotator = Annotated[str | None, typer.Option(metavar="NAME", help="Who labels.")]
+
+
+class ByOption(StrEnum):
+    """The ways in which `labels draw` can choose records."""
+
+    documents = "documents"
+    words = "words"
+    judge = "judge"
+
+
+@labels.command()
+def draw(
+    out: SheetOption,
+    finding: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Whose hits to draw. Several share one sheet.")
+    ] = None,
+    size: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many of each finding.")] = None,
+    span: Annotated[
+        float | None,
+        typer.Option(metavar="RATIO", help="In place of -n: as many as bring the interval's high / low down to this."),
+    ] = None,
+    by: Annotated[
+        ByOption,
+        typer.Option(help="Uniformly, in proportion to words, or in strata by the configured judge's verdict."),
+    ] = ByOption.documents,
+    in_crawl: Annotated[str | None, typer.Option("--crawl", metavar="ID", help="Only from this crawl.")] = None,
+    control: Annotated[int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records.")] = 0,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+) -> None:
+    """Write a blind sheet of sampled hits."""
+    from assayline.console.actions import labelling
+    from assayline.console.actions.results import open_results
+    from assayline.console.views import ledger_text
+    from assayline.console.views.terminal import progress
+
+    request = labelling.SheetRequest(finding or (), size, span, by.value, in_crawl, control)
+    with open_results(config_file, from_dir, reread=True) as results, progress("Drawing") as show:
+        sheet = labelling.draw(results, request, out, show)
+    ledger_text.say_sheet(sheet, out, ledger_text.flags(config_file, from_dir))
+
+
+@labels.command("import")
+def import_(
+    sheet: Annotated[Path, typer.Argument(metavar="SHEET", help="The sheet, with `defect` or `clean` under label.")],
+    annotator: Annotated[str | None, typer.Option(metavar="NAME", help="For rows that name no annotator.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why labels differ from the sheet's last import.")
+    ] = None,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+) -> None:
+    """Take in a filled sheet. Importing it twice changes nothing."""
+    from assayline.console.actions import labelling
+    from assayline.console.actions.results import open_results
+    from assayline.console.views import ledger_text
+    from assayline.console.views.terminal import say
+
+    with open_results(config_file, from_dir, reread=True) as results:
+        found = labelling.import_sheet(results, sheet, annotator, reason)
+        say(f"{found.new} new labels, {found.changed} changed, {found.known} already known, {found.blank} left blank.")
+        ledger_text.say_figures(results, found.series)
+
+
+@labels.command()
+def review(
+    finding: Annotated[str, typer.Option(metavar="ID", help="Whose drawn items to write, or `control`.")],
+    out: SheetOption,
+    annotator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who will label them. A new name is a second annotator.")
+    ] = None,
+    size: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="Only so many, at random.")] = None,
+    old_rubric: Annotated[bool, typer.Option("--old-rubric", help="Only those labelled under an old rubric.")] = False,
+    proposal: Annotated[bool, typer.Option("--show-proposal", help="Show what the judge proposed.")] = False,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+) -> None:
+    """Write drawn items again: for a second annotator, a new rubric, or adjudication."""
+    from assayline.console.actions import labelling
+    from assayline.console.actions.results import open_results
+    from assayline.console.views import ledger_text
+
+    with open_results(config_file, from_dir, reread=True) as results:
+        sheet = labelling.review(results, finding, out, annotator, size, old_rubric, proposal)
+    ledger_text.say_sheet(sheet, out, ledger_text.flags(config_file, from_dir))
+
+
+@labels.command()
+def correct(
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="The item, as its sheet names it.")],
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="defect or clean.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. The report shows it.")],
+    annotator: Annotator = None,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+) -> None:
+    """Settle one item's label, above what the sheets say."""
+    from assayline.console.actions import labelling
+    from assayline.console.actions.results import open_results
+    from assayline.console.views import ledger_text
+
+    with open_results(config_file, from_dir, reread=True) as results:
+        ledger_text.say_figures(results, labelling.correct(results, item, label, reason, annotator))
+
+
+@labels.command()
+def erase(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The records' ids.")],
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+) -> None:
+    """Erase the ledger's copy of these records' text. Their counts and labels stay."""
+    from assayline.console.actions import labelling
+    from assayline.console.actions.results import open_results
+    from assayline.console.views.terminal import say
+
+    with open_results(config_file, from_dir) as results:
+        say(f"Sampled texts erased: {labelling.erase(results, ids)}.")

@@ -1,0 +1,50 @@
+"""The fields of the ledger events that record draws and labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
+
+DrawnItem = tuple[str, str, str, str, str | None, bool]
+"""An item's draw, text key, crawl, record id and pattern, and whether it is beyond its stratum's share."""
+
+
+class DrawEvent(TypedDict):
+    """One series' part of a label sheet. `ledger.labels.store.Draw` describes the fields."""
+
+    id: str
+    series: str
+    by: Literal["documents", "words", "judge"]
+    crawl: str | None
+    at: float
+    rubric: str
+    crawls: list[str] | None
+    hits: int
+    weights: dict[str, int]
+    proposals: dict[str, str]
+
+
+class DrawnEvent(TypedDict):
+    """The items of a draw, by name."""
+
+    items: dict[str, DrawnItem]
+
+
+class LabelsEvent(TypedDict):
+    """People's answers by cell, and the draws whose sheet has now come back."""
+
+    labels: Mapping[str, Sequence[str | float]]
+    draws: list[str]
+
+
+class CorrectionEvent(TypedDict):
+    """A label that was changed."""
+
+    id: str
+    item: str
+    before: Literal["defect", "clean"] | None
+    after: Literal["defect", "clean"]
+    reason: str
+    annotator: str
+    rubric: str
+    ruling: bool
+    """Whether it came from `labels correct`, and so stands above the sheets."""
+    at: float
