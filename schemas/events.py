@@ -16,7 +16,7 @@ MAX_EVENT_BYTES = 500_000
 
 EventType = Literal[
     "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "withdrawn",
-    "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased",
+    "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased", "sample_of",
 ]  # fmt: skip
 T = TypeVar("T")
 
@@ -55,6 +55,8 @@ class SeriesDefinition(TypedDict):
     whole_corpus: bool
     question: NotRequired[str | None]
     guidelines: NotRequired[str | None]
+    found_in_runs: NotRequired[list[str]]
+    audit_runs: NotRequired[int | None]
 
 
 class FindingsEvent(TypedDict):
@@ -68,6 +70,12 @@ class ConfigEvent(TypedDict):
     """The configuration that decides from here on."""
 
     hash: str
+
+
+class SampleOfEvent(TypedDict):
+    """The size of the corpus that the records are a uniform sample of."""
+
+    size: int
 
 
 class ExpectEvent(TypedDict):
@@ -172,6 +180,8 @@ def encode(type: Literal["labels"], **fields: Unpack[LabelsEvent]) -> bytes: ...
 def encode(type: Literal["correction"], **fields: Unpack[CorrectionEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["erased"], **fields: Unpack[ErasedEvent]) -> bytes: ...
+@overload
+def encode(type: Literal["sample_of"], **fields: Unpack[SampleOfEvent]) -> bytes: ...
 def encode(type: EventType, **fields: object) -> bytes:
     return orjson.dumps({"version": VERSION, "type": type, **fields})
 

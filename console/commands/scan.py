@@ -18,6 +18,12 @@ def scan(
     counts_only: Annotated[
         bool, typer.Option("--counts-only", help="Count no words and keep no sample, so no labels can be drawn.")
     ] = False,
+    sample_of: Annotated[
+        int | None,
+        typer.Option(
+            "--sample-of", metavar="N", min=1, max=10**15, help="The inputs are a uniform sample of N documents."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count the findings over a corpus at rest. No gate and no judge runs."""
@@ -28,7 +34,15 @@ def scan(
 
     with progress("Scanning") as show:
         config = load_config(config_file)
-        report = count(config, inputs, out, counts_only=counts_only, config_file=config_path(config_file), show=show)
+        report = count(
+            config,
+            inputs,
+            out,
+            counts_only=counts_only,
+            sample_of=sample_of,
+            config_file=config_path(config_file),
+            show=show,
+        )
     if as_json:
         print_json(report)
     else:

@@ -9,6 +9,7 @@ from assayline.ledger.crawls.incidents import incidents, standing_alarms
 from assayline.ledger.log.events import ack_event, close_events, expect_event, repin_event
 from assayline.schemas.cells import Cells
 from assayline.schemas.errors import UserError
+from assayline.schemas.events import encode
 
 Declared = tuple[list[bytes], str]
 """The events, and what to tell the person."""
@@ -25,6 +26,15 @@ def expect(cells: Cells, crawl: str, size: int) -> Declared:
     have = Contents.read(cells).records.get(crawl, 0)
     state = "so it is closed" if have >= size else "and its hits are held to the limit for that size as they arrive"
     return [expect_event(crawl, size)], f"{crawl} has {have:,} of {size:,} records, {state}."
+
+
+def sample_of(cells: Cells, size: int | None) -> list[bytes]:
+    """The records are a uniform sample of a corpus of `size`. With None, what was declared before must still fit."""
+    index = Contents.read(cells)
+    have, before = sum(index.records.values()), int(index.rows["state"].get("sample_of", 0))
+    if (whole := before or have if size is None else size) < have:
+        raise UserError(f"{have:,} documents cannot be a sample of {whole:,}; give --sample-of the whole corpus's size")
+    return [] if size in (None, before) else [encode("sample_of", size=whole)]
 
 
 def close(cells: Cells, crawls: Sequence[str] | None) -> Declared:

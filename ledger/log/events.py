@@ -36,6 +36,8 @@ def findings_event(selectors: "Selectors") -> bytes:
                 "whole_corpus": typed.whole_corpus,
                 "question": finding.question,
                 "guidelines": _shortened(finding.guidelines or "", 10 * shown) or None,
+                "found_in_runs": list(finding.found_in_runs or ()),
+                "audit_runs": finding.audit_runs,
             }
             for finding, series, typed in zip(
                 selectors.findings, selectors.series, selectors.conditions.typed, strict=True

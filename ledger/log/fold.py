@@ -18,6 +18,7 @@ from assayline.schemas.events import (
     FindingsEvent,
     Incident,
     RepinEvent,
+    SampleOfEvent,
     SamplesEvent,
     decode,
 )
@@ -119,6 +120,10 @@ def _config(changes: Changes, event: ConfigEvent) -> None:
     _put(changes, "state", "config", event["hash"])
 
 
+def _sample_of(changes: Changes, event: SampleOfEvent) -> None:
+    _put(changes, "state", "sample_of", event["size"])
+
+
 def _close(changes: Changes, event: CloseEvent) -> None:
     _put_each(changes, "closed", event["crawls"])
 
@@ -178,4 +183,5 @@ _STEPS: dict[EventType, Callable[..., None]] = {
     "labels": _labels,
     "correction": _whole("corrections"),
     "erased": _erased,
+    "sample_of": _sample_of,
 }

@@ -38,6 +38,8 @@ class Finding(Settings):
     """The baseline that proposed it."""
     found_in_runs: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] | None = None
     """The audit runs that found it."""
+    audit_runs: int | None = Field(None, ge=1)
+    """How many audit runs were made."""
     evidence: dict[str, Any] | str | None = None
     """Free-form. Records listed under `inspected_ids` or `example_ids` are left out of label sheets."""
 

@@ -1,0 +1,224 @@
+"""The corpus that a scan was made from: where it is, whether it is still the same, and its records."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, Literal, TypedDict
+
+import xxhash
+
+from assayline.agents.candidate import Candidate, first_candidate
+from assayline.ledger.selectors.marking import Selectors
+from assayline.schemas.config.pipeline import Config
+from assayline.schemas.envelope import check_version
+from assayline.schemas.errors import UserError
+from assayline.schemas.formats import Data
+from assayline.schemas.record import Parser
+from assayline.schemas.verdict import ROUTES
+from assayline.schemas.waits import Progress
+from assayline.streams.files.inputs import Input, TaskFolder, can_be_read_again, identity, inputs_for
+from assayline.streams.files.locations import file_system, remote_errors
+from assayline.streams.folder.store import CHECKPOINT, Folder
+from assayline.streams.store import Entry
+
+CORPUS = "corpus"
+"""The key of a folder's state under which a scan keeps its `Corpus`."""
+VERSION = 1
+_BATCH_RECORDS = 2000
+_BATCH_BYTES = 2**24
+_CONTENT_TAGS = ("ETag", "md5Hash", "blob_id")
+"""What S3, Google Cloud Storage and Hugging Face call their own hash of a file."""
+Keys = Literal["place", "uid"]
+
+
+class ScannedInput(TypedDict):
+    """A file or a task of a scan."""
+
+    location: str
+    fingerprint: str | None
+    """None for a pipe."""
+
+
+class Corpus(TypedDict):
+    """What a scan remembers of its inputs."""
+
+    version: int
+    inputs: list[ScannedInput]
+    """A document's key in the samples depends on its input's place in this list, so the list only ever grows."""
+    named: list[str] | None
+    """What the user named, if Harbor tasks are among it: their trials are not inputs themselves."""
+    folder: str
+    """Where the scan was when it noted these locations."""
+    keys: Keys
+    """What is hashed to give a document its key."""
+
+
+def is_scan(folder: Path) -> bool:
+    """Whether `scan` made this folder. Such a folder has a ledger and no records."""
+    if not (folder / CHECKPOINT).is_file():
+        return False
+    stored = Folder(folder)
+    if CORPUS in stored.values:
+        return True
+    return "deciding" not in stored.values and bool(stored.sizes["ledger"]) and not any(map(stored.sizes.get, ROUTES))
+
+
+def corpus_of(folder: Folder) -> Corpus | None:
+    """None for a scan of release 0.1.0, which kept nothing of its inputs."""
+    corpus: Corpus | None = folder.values.get(CORPUS)
+    if corpus:
+        check_version(corpus["version"], VERSION, str(folder.path))
+    return corpus
+
+
+def described(locations: Sequence[str]) -> list[ScannedInput]:
+    return [{"location": identity(location), "fingerprint": _fingerprint(location)} for location in locations]
+
+
+def remembered_corpus(
+    inputs: list[ScannedInput], locations: Sequence[str], named: Sequence[str], folder: Path, keys: Keys
+) -> Corpus:
+    has_tasks = any(isinstance(location, TaskFolder) for location in locations)
+    return {
+        "version": VERSION,
+        "inputs": inputs,
+        "named": [identity(str(pattern)) for pattern in named] if has_tasks else None,
+        "folder": identity(str(folder)),
+        "keys": keys,
+    }
+
+
+def scanned_inputs(folder: Path, config: Config, named: Sequence[str] = ()) -> list[str]:
+    """The locations of a scan's inputs, in the scan's order. Raises `UserError` unless they hold what it counted.
+
+    `named` are paths, globs or folders that say where the inputs are now.
+    """
+    stored = Folder(folder)
+    corpus = corpus_of(stored)
+    locations = inputs_for(config, named) if named else remembered_locations(stored, config)
+    if corpus is None:
+        return locations
+    order = scan_order(stored, corpus, described(locations))
+    if len(order) > len(corpus["inputs"]):
+        raise UserError(
+            f"{locations[order[-1]]} is not part of the scan in {folder}; leave it out, or scan it into that folder"
+        )
+    return [locations[place] for place in order]
+
+
+def remembered_locations(folder: Folder, config: Config) -> list[str]:
+    """Where the inputs were, or where they are if they have moved together with the scan."""
+    corpus = corpus_of(folder)
+    if corpus is None:
+        raise UserError(f"{folder.path} was made by a release that did not note what it scanned; name those files")
+    _refuse_pipes(folder, corpus)
+
+    def found(location: str) -> str:
+        if "://" in location:
+            return location
+        beside = os.path.normpath(folder.path.absolute() / os.path.relpath(location, corpus["folder"]))
+        return beside if os.path.exists(beside) else location
+
+    if corpus["named"]:
+        return inputs_for(config, map(found, corpus["named"]))
+    locations = [found(scanned["location"]) for scanned in corpus["inputs"]]
+    for location in locations:
+        if "://" not in location and not os.path.exists(location):
+            raise UserError(f"{location}, which {folder.path} counted, is no longer there; name the inputs again")
+    return locations
+
+
+def scan_order(folder: Folder, corpus: Corpus, given: Sequence[ScannedInput]) -> list[int]:
+    """The places in `given` of the scan's inputs, whatever they are called now, and then those of new ones."""
+    _refuse_pipes(folder, corpus)
+    by_content: defaultdict[str | None, list[int]] = defaultdict(list)
+    for place, now in enumerate(given):
+        if now["fingerprint"] is None:
+            raise UserError(f"a pipe cannot be shown to hold what {folder.path} counted; name the files")
+        by_content[now["fingerprint"]].append(place)
+    order = []
+    for scanned in corpus["inputs"]:
+        location, alike = scanned["location"], by_content[scanned["fingerprint"]]
+        if not alike:
+            if any(os.path.basename(now["location"]) == os.path.basename(location) for now in given):
+                raise UserError(f"{location} has changed since {folder.path} counted it; scan it into a new folder")
+            raise UserError(f"{folder.path} also counted {location}; name that too, or scan into a new folder")
+        order.append(next((place for place in alike if given[place]["location"] == location), alike[0]))
+        alike.remove(order[-1])
+    return order + sorted(place for places in by_content.values() for place in places)
+
+
+def _refuse_pipes(folder: Folder, corpus: Corpus) -> None:
+    if any(scanned["fingerprint"] is None for scanned in corpus["inputs"]):
+        raise UserError(f"{folder.path} was scanned from a pipe, which cannot be read again; scan files instead")
+
+
+def _fingerprint(location: str) -> str | None:
+    if isinstance(location, TaskFolder):
+        return xxhash.xxh3_128_hexdigest(b"".join(raw for _, raw in Input(location)))
+    if not can_be_read_again(location):
+        return None
+    if "://" not in location:
+        with open(location, "rb") as file:
+            return _digest(file)
+    with remote_errors(location):
+        files, path = file_system(location)
+        about = files.info(path)
+        if tag := next(filter(None, map(about.get, _CONTENT_TAGS)), None):
+            return f"{about['size']}:{tag}"
+        with files.open(path) as file:
+            return _digest(file)
+
+
+def _digest(file: BinaryIO) -> str:
+    digest = xxhash.xxh3_128()
+    while block := file.read(2**20):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def batches(locations: Sequence[str], config: Config, show: Progress = lambda *_: None) -> Iterator[list[Candidate]]:
+    """Every record, as a scan reads it. One that cannot be read has no `record`, and its bytes are in `entry`."""
+    parser, batch, size, count = Parser(config.format, config.fields), [], 0, 0
+    for number, location in enumerate(locations):
+        source = Input(location, parser.paths)
+        for row, (_, raw) in enumerate(source):
+            uid = f"input-{number}-{row}"
+            # No verdict of a scan is stored, so it needs no hash of the configuration.
+            batch.append(first_candidate(Entry(row, None, raw), (), uid, uid, parser, ""))
+            size += len(raw)
+            if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                yield batch
+                count, batch, size, share = count + len(batch), [], 0, source.share()
+                show(count, share and (number + share) / len(locations))
+    yield batch
+
+
+def marked_batches(
+    locations: Sequence[str], config: Config, selectors: Selectors, show: Progress = lambda *_: None
+) -> Iterator[list[Candidate]]:
+    """The same, with `marks` on each record that can be read, and the route that the findings give it."""
+    conditions, read = selectors.conditions, 0
+    whole = [place for place, condition in enumerate(conditions.typed) if condition.whole_corpus]
+    if whole:
+        if not all(map(can_be_read_again, locations)):
+            name = selectors.findings[whole[0]].id
+            raise UserError(f"{name} needs the whole corpus, which is read twice; give files, and not a pipe")
+        answers = conditions.over_corpus(map(_rows, batches(locations, config, show)), whole)
+    for batch in batches(locations, config, show):
+        readable = [candidate for candidate in batch if candidate.record]
+        if selectors.findings:
+            states = conditions.states(_rows(batch))
+            if whole:
+                states[:, whole] = answers[read : read + len(readable)]
+            for candidate, marks in zip(readable, selectors.marks_of(states), strict=True):
+                candidate.marks = marks
+                for finding in marks.quarantining:
+                    candidate.reject_for_finding(finding)
+        read += len(readable)
+        yield batch
+
+
+def _rows(batch: Sequence[Candidate]) -> list[Data]:
+    return [candidate.record.data for candidate in batch if candidate.record]
