@@ -1,0 +1,1 @@
+"""Where to look in a corpus, with no model."""
