@@ -109,7 +109,8 @@ def first_candidate(entry: Entry, headers: Headers, uid: str, source: str, parse
     candidate, raw = Candidate(entry, headers, None, verdict), entry.value or b""
     try:
         candidate.record = record = parser.parse(raw)
-        verdict["crawl"] = record.name("crawl")
+        if parser.names_crawl:
+            verdict["crawl"] = record.name("crawl")
         verdict["run_id"] = record.name("run_id")
         verdict["id"] = record.id
         if FIELD in record.data or parser.format == "harbor":

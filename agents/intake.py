@@ -5,7 +5,9 @@ from typing import NamedTuple
 import orjson
 
 from assayline.agents.candidate import DECIDED_LATER, SCREENED_HEADER, SOURCE_HEADER, Candidate, first_candidate
+from assayline.agents.crawls import name_crawls
 from assayline.agents.deciding import deciding_hash
+from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.ledger.selectors.marking import Marks
 from assayline.schemas import revision
 from assayline.schemas.config.pipeline import Config
@@ -39,6 +41,7 @@ class Intake:
     def __init__(self, config: Config, store_id: str) -> None:
         self._store_id = store_id
         self._parser = Parser(config.format, config.fields)
+        self._crawls = CrawlNames(config)
         self._hash = deciding_hash(config)
 
     def candidates(self, batch: Batch, forwarded: bool = False) -> Arrivals:
@@ -56,6 +59,7 @@ class Intake:
             candidates.append(candidate)
             if needs_screening and candidate.record:
                 unscreened.append(candidate)
+        name_crawls(self._crawls, candidates)
         return Arrivals(candidates, unscreened)
 
     def _new(self, entry: Entry, headers: Headers, uid: str, source: str) -> Candidate:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from assayline.agents.crawls import check_crawl_is_found
 from assayline.agents.folder_lane import begin, decide, opened
 from assayline.agents.origin import CALLS, begun_inputs, input_keys
 from assayline.agents.upkeep.archive import archive
@@ -51,6 +52,7 @@ class Run:
         self._locations = [location for location in self._locations if not folder.holds(location)]
         if not self._locations:
             raise UserError(f"the input is part of {self._out}; choose another --out")
+        await unattended(check_crawl_is_found, self._config, self._locations)
 
         async def tally(decided: int) -> None:
             show(self._earlier + decided, self._share and self._share * decided / max(1, self._read))

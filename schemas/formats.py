@@ -1,5 +1,6 @@
 """Record formats: how the fields of well-known data sets become ours."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -21,6 +22,13 @@ FieldSource = str | Annotated[tuple[str, ...], Field(min_length=1)]
 Data = dict[str, Any]
 _NAMES = ("id", "suite", "crawl", "run_id")
 _LISTS = ("messages", "attempts", "behaviours", "tools", "images", "files")
+_SQL = re.compile(r"\w[(\[]|\|\||::|^\s*case\s+when\s", re.IGNORECASE)
+
+
+def crawl_expression(fields: Mapping[FieldName, FieldSource]) -> str | None:
+    """`fields.crawl`, if it is SQL and not a path: it calls a function, slices, joins, casts or is a CASE."""
+    source = fields.get("crawl")
+    return source if isinstance(source, str) and _SQL.search(source) else None
 
 
 def paths_of(source: FieldSource) -> tuple[str, ...]:

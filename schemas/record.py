@@ -11,7 +11,16 @@ import xxhash
 
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.example import Example
-from assayline.schemas.formats import FORMATS, Data, FieldName, FieldSource, Format, joined_field, paths_in
+from assayline.schemas.formats import (
+    FORMATS,
+    Data,
+    FieldName,
+    FieldSource,
+    Format,
+    crawl_expression,
+    joined_field,
+    paths_in,
+)
 from assayline.schemas.harbor_text import FIELD, code_of, is_harbor
 from assayline.schemas.json_values import MAX_DEPTH, NESTING, kind_of, too_deep
 from assayline.schemas.oversized import why_oversized
@@ -97,6 +106,10 @@ class Parser:
         self._fields = dict(fields or {})
         self._mapped = frozenset(self._fields)
         self.paths = paths_in(self._fields)
+        self.names_crawl = crawl_expression(self._fields) is None
+        """False where SQL names the crawl, which is done for a batch at once."""
+        if not self.names_crawl:
+            del self._fields["crawl"]
 
     def parse(self, raw: bytes) -> Record:
         if len(raw) > MAX_BYTES:

@@ -21,6 +21,7 @@ from assayline.agents.candidate import SOURCE_HEADER
 from assayline.console.actions.publish_upgrade import OldProgress
 from assayline.console.actions.sending import PART_BYTES, PART_RECORDS, check_size, spread
 from assayline.ledger.log.events import expect_event
+from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord, Unavailable
 from assayline.schemas.record import DEFAULT, Parser
@@ -81,6 +82,7 @@ class _Records(NamedTuple):
 class _Publisher:
     def __init__(self, config: Config, store: KafkaStore, holding: AsyncExitStack, again: bool) -> None:
         self._parser = Parser(config.format, config.fields)
+        self._crawl_names = CrawlNames(config)
         self._store = store
         self._holding = holding
         self._again = again
@@ -110,7 +112,7 @@ class _Publisher:
         old_records, parts = self._old.sent_start(feed.parts(lambda: PART_RECORDS, PART_BYTES))
         for part in parts:
             prints = fingerprints(raw for _, raw in part.rows)
-            crawls = [self._crawl(raw) for _, raw in part.rows]
+            crawls = self._crawls([raw for _, raw in part.rows])
             old = np.arange(part.first, part.first + len(part.rows)) < old_records
             yield _Records(self._messages(feed, part), crawls, prints, seen.number(prints), old)
 
@@ -122,10 +124,16 @@ class _Publisher:
             messages.append((None, raw, [(SOURCE_HEADER, source.encode())]))
         return messages
 
-    def _crawl(self, raw: bytes) -> str:
-        with suppress(BadRecord):
-            return self._parser.parse(raw).name("crawl")
-        return DEFAULT
+    def _crawls(self, raws: list[bytes]) -> list[str]:
+        crawls, records = [DEFAULT] * len(raws), {}
+        for place, raw in enumerate(raws):
+            with suppress(BadRecord):
+                records[place] = self._parser.parse(raw)
+        self._crawl_names.fill(list(records.values()))
+        for place, record in records.items():
+            with suppress(BadRecord):
+                crawls[place] = record.name("crawl")
+        return crawls
 
     async def _send(self, records: _Records, file: str) -> int:
         """Sends those that are new, in one transaction with their receipt, and says how many."""

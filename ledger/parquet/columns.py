@@ -1,15 +1,17 @@
 """SQL that reads a field from Parquet columns as `fields.py` reads it from a record."""
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.parquet
 
+from assayline.ledger.selectors.crawl_names import crawl_sql
 from assayline.ledger.selectors.fields import NUMBER, THOUSANDS, Field, Path
 from assayline.ledger.selectors.rewrite import host_sql
 from assayline.ledger.selectors.sql import Node, literal, parse, quoted, unparse, walk
 from assayline.schemas.config.pipeline import Config
-from assayline.schemas.formats import folded
+from assayline.schemas.formats import crawl_expression, folded
 
 _TYPES = {
     "text": "VARCHAR", "json": "VARCHAR", "number": "DOUBLE", "bool": "BOOLEAN", "present": "BOOLEAN",
@@ -83,7 +85,10 @@ class Columns:
         ):
             raise NotColumnar("the format, the files' names or their columns")
         self._mapped: dict[str, Path] = {}
+        self._crawl: str | None = None
         for name, path in config.fields.items():
+            if name == "crawl" and crawl_expression(config.fields) not in (None, *self._schema.names):
+                continue
             if not isinstance(path, str):
                 raise NotColumnar("a field joins several columns")
             self._mapped[name] = (path,) if path in self._schema.names else tuple(path.split("."))
@@ -94,10 +99,17 @@ class Columns:
         for name in self._schema.names:
             if name != folded(name) and self._mapped.get(folded(name), (name,)) != (name,):
                 raise NotColumnar("a column stands in where a mapped field is null")
+        if (expression := crawl_sql(config)) and crawl_expression(config.fields) not in self._schema.names:
+            sql = {field.name: self.field(field) for field in expression.fields}
+            self._crawl = re.sub(r"\w+", lambda word: sql.get(word[0], word[0]), expression.sql)
 
     def _column(self, path: Path, exact: int) -> tuple[str, str]:
         """The SQL and the family of the value at `path`, whose first `exact` steps must match in letter case."""
         head, names = folded(str(path[0])), set(map(folded, self._schema.names))
+        if self._crawl and head == "crawl":
+            if len(path) > 1:
+                raise NotColumnar("a path leads into a text")
+            return self._crawl, "text"
         if len(path) > 1 and (flat := folded(".".join(map(str, path)))) in names:
             if head in names or head in self._mapped:
                 raise NotColumnar("a field is both nested and flattened")

@@ -87,7 +87,7 @@ class Config(Settings):
     format: Format = "native"
     """The shape of the records."""
     fields: dict[FieldName, FieldSource] = {}
-    """Our field: its path in your records, or a list of paths to join. It wins over `format`."""
+    """Our field: its path in your records, or a list of paths to join. `crawl` may be SQL. Wins over `format`."""
     suite: tuple[Location, ...] = ()
     """Files of tasks that the suites already hold."""
     gates: GatesConfig = Field(default_factory=GatesConfig)
