@@ -165,7 +165,7 @@ def controls(
     ],
     corpus: CorpusOption,
     answers: Annotated[Path, typer.Option(metavar="FILE", help="The answer file of `audit plant`.")],
-    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if recall is under 0.8.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if recall beyond chance is under 0.8.")] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from assayline.console.views.numbers import interval
+from assayline.console.views.numbers import interval, percent
 from assayline.console.views.terminal import counted, note, out, progress, say, table
 from assayline.ledger.stats import Share
 from assayline.schemas.config.audit import RunSummary
@@ -68,11 +68,12 @@ def _figure(value: float | None) -> str | None:
 def show_controls(report: "ControlsReport") -> None:
     suite = report["suite"]
     rows = (
-        (name, f"unusable: {rates['why']}", None, None)
+        (name, f"unusable: {rates['why']}", None, None, None)
         if rates.get("why")
         else (
             name,
             _caught(rates["recall_on_plants"]),
+            percent(rates["recall_beyond_chance"]),
             ", ".join(
                 f"{kind} {caught['hits']}/{caught['of']}" for kind, caught in rates["by_kind"].items() if caught["hits"]
             ),
@@ -80,18 +81,23 @@ def show_controls(report: "ControlsReport") -> None:
         )
         for name, rates in report["findings"].items()
     )
-    out.print(table(("Finding", "Recall on the plants", "Kinds", "Hit rate on the others"), rows))
-    lines = {
-        "Recall on the plants": suite["recall_on_plants"],
-        **{f"  {kind}": cell for kind, cell in suite["by_kind"].items()},
-        "  not read by the auditor": suite["recall_on_unread_plants"],
-        "Hit rate on the others": suite["hit_rate_on_others"],
-    }
-    say()
-    out.print(
-        table(("All usable findings", "95% interval"), ((name, _caught(caught)) for name, caught in lines.items()))
+    out.print(table(("Finding", "Recall on the plants", ">Beyond chance", "Kinds", "Hit rate on the others"), rows))
+    earned = percent(suite["recall_beyond_chance"])
+    lines = (
+        ("Recall on the plants", _caught(suite["recall_on_plants"]), earned),
+        *(
+            (f"  {kind}", _caught(caught), percent(suite["beyond_chance_by_kind"][kind]))
+            for kind, caught in suite["by_kind"].items()
+        ),
+        ("  not read by the auditor", _caught(suite["recall_on_unread_plants"]), None),
+        ("Hit rate on the others", _caught(suite["hit_rate_on_others"]), None),
     )
-    say(f"\nThe goal of {report['goal']:.0%} is {'met' if report['goal_met'] else 'not met'}.")
+    say()
+    out.print(table(("All usable findings", "95% interval", ">Beyond chance"), lines))
+    met = "met" if report["goal_met"] else "not met"
+    say(f"\nRecall beyond chance is {earned}, so the goal of {report['goal']:.0%} is {met}.")
+    if suite["recall_on_plants"]["hits"] >= report["goal"] * suite["recall_on_plants"]["of"] and not report["goal_met"]:
+        say("Chance explains too much of the catch: narrow the findings that hit many others, or plant more (-n).")
     say("This is recall on the plants, not on the corpus's own defects. Hits on the others may be such defects.")
 
 

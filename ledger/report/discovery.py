@@ -16,10 +16,9 @@ class DiscoveryRate(TypedDict):
 
 def discovery_rate(defined: SeriesDefinition | None) -> DiscoveryRate | None:
     """None for a finding that does not say which runs found it."""
-    finders = defined.get("found_in_runs") if defined else None
-    if defined is None or finders is None:
+    if not defined or not (found := len(set(defined.get("found_in_runs") or ()))):
         return None
-    found, runs = len(set(finders)), defined.get("audit_runs")
+    runs = defined.get("audit_runs")
     if not runs or runs < found:
-        return {"found": found, "runs": None, "rate": None} if found else None
+        return {"found": found, "runs": None, "rate": None}
     return {"found": found, "runs": runs, "rate": share(found, runs)}

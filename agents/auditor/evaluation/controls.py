@@ -1,6 +1,7 @@
 """How many planted defects the findings catch. This is recall on the plants, and on nothing else."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import get_args
 
@@ -29,6 +30,8 @@ from assayline.schemas.record import Parser
 from assayline.streams.files.inputs import read_records
 
 GOAL = 0.8
+LUCK = 0.001
+"""A catch that picking documents blindly gives at least this often counts for nothing."""
 Mask = NDArray[np.bool_]
 
 
@@ -80,7 +83,7 @@ def controls(sources: Sequence[Path], inputs: Sequence[str], answer_file: Path, 
         name = finding.id if ids.count(finding.id) == 1 else f"{path}:{finding.id}"
         reports[name] = {"status": "unusable" if why else "usable", "why": why, **_rates(hits, kinds, unread)}
     whole = _rates(suite, kinds, unread)
-    met = whole["recall_on_plants"]["hits"] >= GOAL * len(answers.plants)
+    met = whole["recall_beyond_chance"] >= GOAL
     return {"documents": size, "goal": GOAL, "goal_met": met, "suite": whole, "findings": reports}
 
 
@@ -90,9 +93,26 @@ def _rates(hits: Mask, kinds: dict[str, Mask], unread: Mask) -> PlantRecall:
         return {"hits": caught, "of": size, "rate": share(caught, size)}
 
     planted = np.logical_or.reduce(list(kinds.values()))
+    everywhere, others = among(planted), among(~planted)
+    by_kind = {kind: among(group) for kind, group in kinds.items()}
+    # Each kind stands alone, or the kinds that were really found would vouch for luck on another.
+    earned = {kind: beyond_chance(caught, others) for kind, caught in by_kind.items()}
     return {
-        "recall_on_plants": among(planted),
+        "recall_on_plants": everywhere,
+        "recall_beyond_chance": float(sum(earned.values()) / everywhere["of"]),
         "recall_on_unread_plants": among(unread),
-        "by_kind": {kind: among(group) for kind, group in kinds.items()},
-        "hit_rate_on_others": among(~planted),
+        "by_kind": by_kind,
+        "beyond_chance_by_kind": {kind: float(count / by_kind[kind]["of"]) for kind, count in earned.items()},
+        "hit_rate_on_others": others,
     }
+
+
+def beyond_chance(plants: Caught, others: Caught) -> Fraction:
+    """How many plants were caught for their defect, if the rest were hit as often as other documents are."""
+    from scipy.stats import hypergeom
+
+    documents, hits = plants["of"] + others["of"], plants["hits"] + others["hits"]
+    if not plants["hits"] or hypergeom.sf(plants["hits"] - 1, documents, hits, plants["of"]) >= LUCK:
+        return Fraction(0)
+    chance = Fraction(others["hits"], others["of"])
+    return (plants["hits"] - chance * plants["of"]) / (1 - chance)

@@ -1,9 +1,15 @@
-"""Known defects to plant. The word lists and passages are model-written; the seed decides which are used."""
+"""Known defects to plant. The word lists and passages are model-written; the seed decides which are used.
+
+A plant keeps its page's length and number of lines, so that only reading it tells it from the others.
+"""
 
 import random
-from collections.abc import Sequence
+import re
+import textwrap
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from itertools import cycle
 
 _KEYWORDS = (
     ("online casino", "free spins", "slot bonus", "no deposit", "live roulette", "jackpot"),
@@ -17,7 +23,11 @@ _KEYWORDS = (
 _LEFTOVERS = ("& nbsp;", "& quot;", "& amp;", "& # 39;", "<unk>", "% s", "{0}", "@@", "\u200b\u200b", "[[1]]")
 _UNTRANSLATED = ("however", "the", "which", "therefore", "of", "also", "with", "overall", "indeed", "about")
 _SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
-_SUFFIXES = ("com", "net", "org", "info", "site", "online", "xyz")
+_LONGEST_WORD = 30
+"""A script without spaces is cut into pieces of this many characters."""
+_WORD = re.compile(rf"\S{{1,{_LONGEST_WORD}}}")
+_BETWEEN_SLOTS = 90
+_SMALLEST_FARM = 3
 
 _PASSAGES = {
     ("en", "eng"): (
@@ -56,12 +66,11 @@ _PASSAGES = {
 @dataclass(slots=True)
 class Page:
     text: str
-    url: str | None
     language: str | None
 
 
 def machine_translation(pages: Sequence[Page], passages: Sequence[str], rng: random.Random) -> None:
-    """What a careless translation pipeline leaves: markup, source words, stutters and a language host."""
+    """What a careless translation pipeline leaves: markup, source words and stutters."""
     leftovers, untranslated = rng.sample(_LEFTOVERS, 3), rng.sample(_UNTRANSLATED, 5)
     order = rng.sample(passages, len(passages))
     for place, page in enumerate(pages):
@@ -69,71 +78,112 @@ def machine_translation(pages: Sequence[Page], passages: Sequence[str], rng: ran
             page.text = order[place % len(order)]
             continue
         lines = [line.split(" ") for line in page.text.split("\n")]
-        spots = [(words, at) for words in lines for at in range(len(words))]
+        spots = [(words, at) for words in lines for at in range(len(words)) if words[at]]
         for turn, (words, at) in enumerate(rng.sample(spots, min(len(spots), max(4, len(spots) // 10)))):
-            word = words[at]
+            kept = words[at][:-3] if len(words[at]) > _LONGEST_WORD else ""
             if turn % 4 == 0:
-                words[at] = f"{word} {rng.choice(leftovers)}"
+                words[at] = kept + rng.choice(leftovers)
             elif turn % 4 == 1:
-                words[at] = f"{rng.choice(untranslated)} {word}"
+                words[at] = kept + rng.choice(untranslated)
             elif turn % 4 == 2:
-                words[at] = f"{word} {word}"
+                words[at] = kept + words[at - 1][-_LONGEST_WORD:]
             else:
-                words[at - 1], words[at] = word, words[at - 1]
-        page.text = "\n".join(map(" ".join, lines)).replace(", ", " , ")
-        if page.url and page.language and rng.random() < 0.5:
-            page.url = _moved(page.url, f"{page.language[:3].lower()}.{_word(rng)}.{rng.choice(_SUFFIXES)}")
+                words[at - 1], words[at] = words[at], words[at - 1]
+        page.text = "\n".join(map(" ".join, lines))
 
 
 def keyword_stuffing(pages: Sequence[Page], rng: random.Random) -> None:
+    """Runs of keywords take the place of as much of the text."""
     topics = rng.sample(_KEYWORDS, 2)
     for page in pages:
-        keywords, lines = rng.choice(topics), page.text.split("\n")
-        for _ in range(2 + len(page.text) // 1000):
-            stuffing = rng.choice((", ", " ", " | ")).join(rng.choices(keywords, k=rng.randint(5, 12)))
-            lines.insert(rng.randint(0, len(lines)), stuffing)
-        page.text = "\n".join(lines)
+        keywords, runs = rng.choice(topics), 2 + len(page.text) // 1000
+        tokens = re.findall(rf"\s*{_WORD.pattern}\s*", page.text)
+        parts = []
+        for run in range(runs):
+            part = tokens[run * len(tokens) // runs : (run + 1) * len(tokens) // runs]
+            size = min(len(part), rng.randint(10, 24))
+            start = rng.randint(0, len(part) - size)
+            stuffing = rng.choice((", ", " ")).join(rng.choices(keywords, k=24))
+            part[start : start + size] = [_poured(cycle(stuffing.split()), "".join(part[start : start + size]))]
+            parts += part
+        page.text = "".join(parts)
 
 
 def wrong_language(pages: Sequence[Page], rng: random.Random) -> None:
-    """Pages with different labels trade texts. One with no partner gets a passage in a third language."""
-    waiting: list[Page] = []
+    """Pages take the words of pages with another label. Where those run out, they get a third language."""
+    spare: defaultdict[str, deque[str]] = defaultdict(deque)
     for page in pages:
-        if page.language and waiting and waiting[-1].language != page.language:
-            other = waiting.pop()
-            page.text, other.text = other.text, page.text
-        elif page.language:
-            waiting.append(page)
-    for page in (*waiting, *(page for page in pages if not page.language)):
-        # With no label the text is most likely English, and a plant must not be.
-        label = (page.language or "en").lower().replace("-", "_").partition("_")[0]
-        sentences = rng.choice([passage for codes, passage in _PASSAGES.items() if label not in codes])
-        page.text = " ".join(rng.sample(sentences, rng.randint(5, len(sentences))))
+        if page.language:
+            spare[page.language].extend(_WORD.findall(page.text))
+    for page in pages:
+        others = (words for language, words in spare.items() if page.language not in (None, language))
+        donor = max(others, key=len, default=deque())
+        if sum(map(len, donor)) + len(donor) > len(page.text):
+            words = _then_shuffled(donor, rng)
+        else:
+            # With no label the text is most likely English, and a plant must not be.
+            label = (page.language or "en").lower().replace("-", "_").partition("_")[0]
+            sentences = rng.choice([passage for codes, passage in _PASSAGES.items() if label not in codes])
+            words = _then_shuffled(deque(" ".join(rng.sample(sentences, len(sentences))).split()), rng)
+        page.text = _poured(words, page.text)
 
 
 def template_farm(pages: Sequence[Page], rng: random.Random) -> None:
-    """A farm for each language: the first page's opening, with a few slots, on hosts of one family."""
-    farms: dict[str | None, tuple[list[str], list[int], str]] = {}
+    """A farm for each language: every page is the start of the longest one, with its own names and numbers."""
+    farms: defaultdict[str | None, list[Page]] = defaultdict(list)
     for page in pages:
-        if page.language not in farms:
-            words = page.text[:800].split(" ")
-            slots = rng.sample(range(len(words)), max(1, len(words) // 12))
-            farms[page.language] = words, slots, f"{_word(rng)}.{rng.choice(_SUFFIXES)}"
-        template, slots, family = farms[page.language]
-        words, name = list(template), _word(rng)
-        for turn, slot in enumerate(slots):
-            words[slot] += f" {rng.randint(2, 990)}" if turn % 2 else f" {name.title()}"
-        page.text = " ".join(words)
-        if page.url:
-            page.url = f"https://{name}.{family}/{_word(rng)}-{rng.randint(1, 9999)}.html"
+        farms[page.language].append(page)
+    largest, *others = sorted(farms.values(), key=len, reverse=True)
+    # A template shows only by coming back, so a language with too few pages gets no farm of its own.
+    largest += [page for farm in others if len(farm) < _SMALLEST_FARM for page in farm]
+    for farm in (largest, *(farm for farm in others if len(farm) >= _SMALLEST_FARM)):
+        template = textwrap.wrap(" ".join(max((page.text for page in farm), key=len).split()), _BETWEEN_SLOTS)
+        for page in farm:
+            page.text = _filled(template, page.text, rng)
 
 
-def _word(rng: random.Random) -> str:
-    return "".join(rng.choices(_SYLLABLES, k=rng.randint(3, 4)))
+def _filled(template: Sequence[str], like: str, rng: random.Random) -> str:
+    """As much of the template as `like` is long, in as many lines. Lines end at slots where they can."""
+    name = "".join(rng.choices(_SYLLABLES, k=rng.randint(3, 4))).title()
+    slots = (name if place % 2 else rng.randint(2, 990) for place in range(len(template)))
+    whole = "\n".join(f"{piece} {slot}" for piece, slot in zip(template, slots, strict=True))
+    opening = len(template[0])
+    characters = list(whole[:opening] + re.sub(rf"\s\S{{0,{_LONGEST_WORD}}}\Z", "", whole[opening : len(like) + 3]))
+    gaps = [at for at in range(opening, len(characters)) if characters[at].isspace()]
+    rng.shuffle(gaps)
+    gaps.sort(key=lambda at: characters[at] != "\n")
+    breaks = like.count("\n")
+    for place, at in enumerate(gaps):
+        characters[at] = "\n" if place < breaks else " "
+    return _ended("".join(characters), like)
 
 
-def _moved(url: str, host: str) -> str:
-    try:
-        return f"https://{host}{urlsplit(url).path}"
-    except ValueError:
-        return f"https://{host}/"
+def _then_shuffled(words: deque[str], rng: random.Random) -> Iterator[str]:
+    """Uses up the words, and goes on with them in new orders: repeating them would be another defect."""
+    used = []
+    while words:
+        used.append(words.popleft())
+        yield used[-1]
+    while True:
+        yield from rng.sample(used, len(used))
+
+
+def _poured(words: Iterator[str], like: str) -> str:
+    """These words in the lines of `like`, each about as long as it was."""
+    room = 0
+
+    def refill(line: re.Match[str]) -> str:
+        nonlocal room
+        room += len(line[0]) + 1
+        taken: list[str] = []
+        while not taken or room > 3:
+            taken.append(next(words))
+            room -= len(taken[-1]) + 1
+        return _ended(" ".join(taken), line[0])
+
+    return re.sub(r"\S(?:.*\S)?", refill, like)
+
+
+def _ended(text: str, like: str) -> str:
+    """A text that is cut off in mid-sentence would be another defect."""
+    return text.rstrip(".,;:!?") + like[-1] if like[-1] in ".!?" else text

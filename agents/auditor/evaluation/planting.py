@@ -3,10 +3,11 @@
 import heapq
 import json
 import random
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import yaml
 
@@ -15,13 +16,13 @@ from assayline.agents.auditor.evaluation import defects
 from assayline.schemas.config.audit import Answers, Plant, PlantKind
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
-from assayline.schemas.formats import Data
 from assayline.schemas.record import Parser, at_path
 from assayline.streams.files.inputs import read_records
 
 _KINDS = get_args(PlantKind)
 _USUAL_SHARE = 0.02
 _USUAL_PLANTS = (10, 200)
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
 def plant(
@@ -34,7 +35,7 @@ def plant(
     seed: int | None,
     passages: Sequence[str] = (),
 ) -> Answers:
-    """Changes the text, and at times the URL, of documents in place, so no id or field gives a plant away."""
+    """Changes only the text of documents, in place, so no id, URL or other field gives a plant away."""
     for path in (corpus, answers):
         if path.exists():
             raise UserError(f"{path} exists; findings may rest on it, so choose another place")
@@ -49,8 +50,7 @@ def plant(
         drawn: list[tuple[float, int, bytes]] = []
         texts = 0
         for row, record in enumerate(read_records(inputs, parser)):
-            # In JSON a line break outside a string is only spacing.
-            copy.write(record.raw.replace(b"\n", b" ").replace(b"\r", b" ").strip() + b"\n")
+            copy.write(_one_line(record.raw) + b"\n")
             if isinstance(text := record.data.get("text"), str) and text.strip():
                 texts += 1
                 full = len(drawn) >= len(kinds) * (each or _USUAL_PLANTS[1])
@@ -92,37 +92,41 @@ def _how_many(each: int | None, kinds: int, texts: int) -> int:
 def _spoil(
     kind: PlantKind, raws: Sequence[bytes], config: Config, passages: Sequence[str], rng: random.Random
 ) -> list[bytes]:
-    # The standard library keeps long whole numbers exact.
+    path = config.fields.get("text", "text")
+    if not isinstance(path, str):
+        raise UserError("`fields` must give `text` one path, to plant in it")
     records = [json.loads(raw) for raw in raws]
-    text, url = config.fields.get("text", "text"), config.fields.get("url", "url")
-    if not isinstance(text, str) or not isinstance(url, str):
-        raise UserError("`fields` must give `text` and `url` one path each, to plant in them")
-    paths = (text, url)
-    pages = [
-        defects.Page(at_path(data, paths[0]), _string(at_path(data, paths[1])), _string(data.get("language")))
-        for data in records
-    ]
+    pages = [defects.Page(at_path(data, path), _string(data.get("language"))) for data in records]
     if not all(isinstance(page.text, str) for page in pages):
-        raise UserError(f"`fields: {{text: {paths[0]}}}` must name a field that is in the files, to plant in it")
+        raise UserError(f"`fields: {{text: {path}}}` must name a field that is in the files, to plant in it")
     if kind == "machine_translation":
         defects.machine_translation(pages, passages, rng)
     else:
         getattr(defects, kind)(pages, rng)
-    for data, page in zip(records, pages, strict=True):
-        _set(data, paths[0], page.text)
-        if page.url:
-            _set(data, paths[1], page.url)
-    return [json.dumps(data, ensure_ascii=False).encode() for data in records]
+    return [_with_text(raw, path, page.text) for raw, page in zip(raws, pages, strict=True)]
 
 
 def _string(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def _set(data: Data, path: str, value: str) -> None:
-    parent, _, last = ("", "", path) if path in data else path.rpartition(".")
-    holder: Any = at_path(data, parent) if parent else data
-    holder[int(last) if isinstance(holder, list) else last] = value
+def _with_text(raw: bytes, path: str, text: str) -> bytes:
+    """Every other byte stays, or the way that a plant's line is written would give it away."""
+    before = at_path(json.loads(raw), path)
+    written = json.dumps(text, ensure_ascii=raw.isascii() and b"\\u" in raw).encode()
+    if b"\\/" in raw:
+        written = written.replace(b"/", b"\\/")
+    spliced = (
+        raw[: string.start()] + written + raw[string.end() :]
+        for string in _JSON_STRING.finditer(raw)
+        if json.loads(string[0]) == before
+    )
+    return _one_line(next(line for line in spliced if at_path(json.loads(line), path) == text))
+
+
+def _one_line(raw: bytes) -> bytes:
+    # In JSON a line break outside a string is only spacing.
+    return raw.replace(b"\n", b" ").replace(b"\r", b" ").strip()
 
 
 def read_passages(location: str) -> list[str]:

@@ -110,8 +110,11 @@ class Caught(TypedDict):
 
 class PlantRecall(TypedDict):
     recall_on_plants: Caught
+    recall_beyond_chance: float
+    """The share of the plants that were caught beyond what the hit rate on the others gives. The goal is for this."""
     recall_on_unread_plants: Caught
     by_kind: dict[str, Caught]
+    beyond_chance_by_kind: dict[str, float]
     hit_rate_on_others: Caught
 
 

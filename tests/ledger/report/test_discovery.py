@@ -14,6 +14,6 @@ def test_no_rate_is_made_up_where_the_number_of_runs_is_not_known(runs):
     assert discovery_rate({"found_in_runs": ["a", "b"], **runs}) == {"found": 2, "runs": None, "rate": None}
 
 
-@pytest.mark.parametrize("defined", [None, {}, {"found_in_runs": None, "audit_runs": 3}, {"found_in_runs": []}])
+@pytest.mark.parametrize("defined", [None, {}, {"found_in_runs": [], "audit_runs": 3}, {"found_in_runs": []}])
 def test_a_finding_from_no_audit_has_none(defined):
     assert discovery_rate(defined) is None
