@@ -18,6 +18,7 @@ from assayline.ledger.labels.draws import JUDGED, quotas, weights_by_words
 from assayline.ledger.labels.precision import Stratum, judge_assisted, stratified
 from assayline.ledger.log.sampling import SIZES, Sampled, arrival
 from assayline.ledger.log.sums import HOST_BUCKETS
+from assayline.ledger.report.extent import Extent
 from assayline.ledger.report.per_crawl import alarms, assertion
 from assayline.ledger.stats import sample_size, span
 
@@ -145,7 +146,9 @@ def false_alarms(kind, trials):
         hits, sizes, guarded = history(random, HISTORIES[kind](random))
         ours.append(alarms(guarded)["alarms"] / alarms(guarded)["crawls"])
         threshold = f"prevalence <= {1.2 * hits.sum() / sizes.sum():.12f}"
-        theirs.append(assertion(threshold, hits.tolist(), sizes.tolist())["crawls_failing"] / CRAWLS)
+        theirs.append(
+            assertion(threshold, hits.tolist(), sizes.tolist(), Extent(int(sizes.sum())))["crawls_failing"] / CRAWLS
+        )
     return statistics.median(ours), statistics.median(theirs)
 
 

@@ -18,6 +18,14 @@ class Share(TypedDict):
     high: float
 
 
+class Bounded(TypedDict):
+    """A 95% interval. It has no estimate where some of what it speaks of was not measured."""
+
+    estimate: float | None
+    low: float
+    high: float
+
+
 class Agreement(TypedDict):
     """The share of items on which two raters agree, and Cohen's kappa."""
 
@@ -41,6 +49,27 @@ def share(k: float, n: float) -> Share | None:
         return None
     low, high = wilson(k, n)
     return {"estimate": k / n, "low": low, "high": high}
+
+
+def finite_share(k: int, n: int, unseen: float) -> Share:
+    """`k / n` in a uniform sample without replacement that left out the share `unseen` of its population."""
+    low, high = wilson(k / unseen, n / unseen) if unseen else (k / n, k / n)
+    # What the sample holds is known to be there.
+    least = k / n * (1 - unseen)
+    return {"estimate": k / n, "low": max(low, least), "high": min(high, least + unseen)}
+
+
+def product(first: Share | Bounded, second: Share) -> Bounded:
+    """Of two independent figures. Each end's distances from the estimates add in squares, on a log scale."""
+    low, high = first["low"] * second["low"], first["high"] * second["high"]
+    if first["estimate"] is None:
+        return {"estimate": None, "low": low, "high": high}
+    left, right = first["estimate"], second["estimate"]
+    if left and right:
+        high = left * right * math.exp(math.hypot(math.log(first["high"] / left), math.log(second["high"] / right)))
+        if low:
+            low = left * right / math.exp(math.hypot(math.log(first["low"] / left), math.log(second["low"] / right)))
+    return {"estimate": left * right, "low": low, "high": high}
 
 
 def cohen_kappa(table: Sequence[Sequence[float]]) -> float | None:

@@ -68,7 +68,7 @@ def by_crawl(finding: FindingReport, sizes: Mapping[str, CrawlReport], incidents
             bars["none"].append((at, 0, top))
         else:
             bars["alarm" if alarm else "open" if crawl["guard"] == "open" else "rate"].append((at, 0, rates[at]))
-        if crawl["mass"]:
+        if crawl["mass"] and crawl["mass"]["estimate"] is not None:
             bars["alarm mass" if alarm else "mass"].append((at, 0, crawl["mass"]["estimate"]))
     paths = {style: _bars(these, top) for style, these in bars.items()} | {"limit": _steps(limits, top)}
     scale = [f"{100 * top:g}%", f"{50 * top:g}%", "0"]
@@ -96,6 +96,7 @@ def _crawl_tip(id: str, crawl: CrawlFigures) -> str:
     tip = f"{name}: {crawl['hits']:,} hits in {crawl['records']:,} records ({page_percent(crawl['prevalence'])})"
     if crawl["mass"]:
         tip += f", mass {page_interval(crawl['mass'])}{' (borrowed precision)' if crawl['borrowed'] else ''}"
+        tip += " (no labels)" if crawl["mass"]["estimate"] is None else ""
     if (limit := _limit(crawl)) is not None:
         tip += f", limit {math.floor(limit):,} hits"
     return f"{tip}, guard {words(crawl['guard'])}"

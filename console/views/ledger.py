@@ -16,15 +16,18 @@ from assayline.ledger.report.shape import (
     FindingReport,
     LedgerReport,
 )
-from assayline.ledger.stats import Share
+from assayline.ledger.stats import Bounded
 
 Parts = Iterator[RenderableType]
 _MOST_INCIDENTS = 15
 _MOST_STEPS = 3
 
 
-def _documents(share: Share | None) -> str:
-    return "-" if share is None else f"{share['estimate']:,.0f} [{share['low']:,.0f}, {share['high']:,.0f}]"
+def _documents(share: Bounded | None) -> str:
+    if share is None:
+        return "-"
+    low, high = f"{share['low']:,.0f}", f"{share['high']:,.0f}"
+    return f"{low} to {high}" if share["estimate"] is None else f"{share['estimate']:,.0f} [{low}, {high}]"
 
 
 def _status(finding: MassFigures) -> str:

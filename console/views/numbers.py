@@ -1,12 +1,13 @@
 """How numbers are written. What cannot be computed is a dash, and what is above zero never shows as zero.
 
 A terminal shows an estimate as `2.47% [1.97, 2.75]`. The page shows `2.5%`, with `2.0% to 2.8%` under it.
+Bounds with no estimate are `1.97% to 41.0%`.
 """
 
 import math
 import time
 
-from assayline.ledger.stats import Share
+from assayline.ledger.stats import Bounded, Share
 
 DASH = "–"
 
@@ -28,10 +29,12 @@ def percent(share: float | None, digits: int = 3) -> str:
     return "-" if share is None else f"{significant(100 * share, digits)}%"
 
 
-def interval(share: Share | None, digits: int = 3) -> str:
+def interval(share: Share | Bounded | None, digits: int = 3) -> str:
     if share is None:
         return "-"
     low, high = significant(100 * share["low"], digits), significant(100 * share["high"], digits)
+    if share["estimate"] is None:
+        return f"{low}% to {high}%"
     return f"{percent(share['estimate'], digits)} [{low}, {high}]"
 
 
@@ -43,7 +46,7 @@ def page_percent(share: float | None) -> str:
     return f"{100 * share:.1f}%" if 0.01 <= share < 1 else f"{significant(100 * share, 2)}%"
 
 
-def page_interval(figure: Share) -> str:
+def page_interval(figure: Share | Bounded) -> str:
     return f"{page_percent(figure['low'])} to {page_percent(figure['high'])}"
 
 

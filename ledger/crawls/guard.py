@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-State = Literal["open", "warming_up", "ok", "jump", "above_reference"]
+State = Literal["open", "warming_up", "ok", "jump", "above_reference", "too_small"]
 Floats = NDArray[np.float64]
 Places = NDArray[np.intp]
 
@@ -27,6 +27,8 @@ class Guarded(NamedTuple):
     states: list[State]
     limits: Floats
     reference_limits: Floats
+    clustering: float
+    """Over all crawls, how many hits the host of a hit has in its crawl."""
 
 
 class _History(NamedTuple):
@@ -81,11 +83,13 @@ def guard(hits: Floats, sizes: Floats, squares: Floats, closed: NDArray[np.bool_
     if judged.any():
         asked = np.stack([ends[judged], sizes[judged]]).astype(float)
         limits[judged], references[judged] = _remembered(history, asked, sorted(set(pins)))
-    codes = np.where(hits > limits, 3, np.where(hits > references, 4, closed * (1 + judged)))
-    return Guarded([_STATES[code] for code in codes.tolist()], limits, references)
+    quiet = np.where(closed & (limits >= sizes), 5, closed * (1 + judged))
+    codes = np.where(hits > limits, 3, np.where(hits > references, 4, quiet))
+    clustering = max(1.0, float(squares.sum() / max(1, hits.sum())))
+    return Guarded([_STATES[code] for code in codes.tolist()], limits, references, clustering)
 
 
-_STATES: tuple[State, ...] = ("open", "warming_up", "ok", "jump", "above_reference")
+_STATES: tuple[State, ...] = ("open", "warming_up", "ok", "jump", "above_reference", "too_small")
 
 
 def _remembered(history: Floats, asked: Floats, pins: list[int]) -> tuple[Floats, Floats]:

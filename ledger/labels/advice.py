@@ -8,6 +8,8 @@ from assayline.ledger.labels.quality import LabelQuality
 from assayline.ledger.stats import sample_size
 
 LEAST_LABELS = 30
+_NARROW = 1.3
+"""With a precision of this span, a mass that is still too wide is so because of its prevalence."""
 
 
 class Advice(TypedDict):
@@ -20,7 +22,7 @@ class Advice(TypedDict):
 def advice(id: str, hits: int, figures: MassFigures, labels: LabelQuality) -> Advice | None:
     """Why the finding needs work, and the command that does it. None if it needs none."""
     status = figures["status"]
-    if status in ("unmeasured", "unusable") or not hits:
+    if status in ("unmeasured", "unusable", "holds", "violated") or not hits:
         return None
     draw = f"labels draw --finding {id}"
 
@@ -36,8 +38,8 @@ def advice(id: str, hits: int, figures: MassFigures, labels: LabelQuality) -> Ad
         return step(f"{labels['waiting']} drawn items have not come back", "labels import SHEET")
     if status == "unlabelled":
         return step("it has no labels", f"{draw} -n {LEAST_LABELS}")
-    if labels["covered"] is not None and labels["covered"] < 0.9:
-        return step(f"its labels speak for {labels['covered']:.0%} of its hits", f"{draw} -n {LEAST_LABELS}")
+    if labels["covered"] is not None and labels["covered"] < 1:
+        return step(f"its labels speak for {int(100 * labels['covered'])}% of its hits", f"{draw} -n {LEAST_LABELS}")
     if (labels["newer_hits"] or 0) > 0.5:
         return step(f"{labels['newer_hits']:.0%} of its hits came after its last draw", f"{draw} -n {LEAST_LABELS}")
     if labels["disputed"]:
@@ -48,7 +50,10 @@ def advice(id: str, hits: int, figures: MassFigures, labels: LabelQuality) -> Ad
     least, most = labels["extremes"]
     if least < 0.5 < most and (blank := labels["drawn"] - labels["labelled"]):
         return step(f"{blank} blank items could turn it either way; fill them in", "labels import SHEET")
-    needed = sample_size(figures["precision"]["estimate"], ESTABLISHED_SPAN) or 0
+    precision = figures["precision"]
+    if status == "accepted" and precision["high"] <= _NARROW * precision["low"]:
+        return step("its sample has too few hits; more labels would do little", "scan LARGER_SAMPLE --sample-of N")
+    needed = sample_size(precision["estimate"] or 0, ESTABLISHED_SPAN) or 0
     more = min(max(needed - labels["labelled"], LEAST_LABELS), 200)
     why = "its interval is too wide" if status == "accepted" else "its precision may be on either side of a half"
     return step(why, f"{draw} -n {more}")

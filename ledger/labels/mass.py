@@ -2,22 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from assayline.ledger.crawls.counts import Series
 from assayline.ledger.labels.precision import (
     ESTABLISHED_SPAN,
+    DecidingInterval,
     Precision,
     Status,
     Stratum,
     judge_assisted,
     scaled,
+    status_of,
     stratified,
 )
 from assayline.ledger.labels.store import Draw, Item
 from assayline.ledger.log.events import short_hash
-from assayline.ledger.stats import Share, span
+from assayline.ledger.stats import Bounded, span
 
 LabelOf = Callable[[Item], bool | None]
 """One way to read the labels: whether an item is a defect, or None if it has no label."""
@@ -26,18 +28,19 @@ LabelOf = Callable[[Item], bool | None]
 class MassFigures(TypedDict):
     """What labels say of a finding. A figure is None until there are labels."""
 
-    precision: Share | None
-    mass: Share | None
+    precision: Bounded | None
+    mass: Bounded | None
     """Prevalence times precision: the share of all records that are true defects."""
-    mass_documents: Share | None
+    mass_documents: Bounded | None
     """The mass as a number of records."""
     span: float | None
     """The high end of the interval over its low end."""
     status: Status
+    decided_by: DecidingInterval | None
     established: bool
 
 
-class WordMass(Share):
+class WordMass(Bounded):
     """The mass as a share of all words."""
 
     borrowed: bool
@@ -71,10 +74,14 @@ class Labelled:
 
     def __init__(self, draws: Sequence[Draw], hits: Mapping[str, int], read: LabelOf) -> None:
         self._read = read
+        self._hits = hits
+        self.unlabelled_crawls: set[str] = set()
+        """Those in a stratum that has no label."""
         self._by_words = [draw for draw in draws if draw.by == "words"]
         self.draws = [draw for draw in draws if draw.by != "words"]
         self.records = distinct((item for draw in self.draws for item in draw.items), read)
         answered = [draw for draw in self.draws if any(self.records[item.doc][1] is not None for item in draw.items)]
+        self._answered = answered
         self.batches = len(answered)
         self.by_crawl: defaultdict[str, Stratum] = defaultdict(lambda: Stratum(1))
         for item, defect in self.records.values():
@@ -96,6 +103,7 @@ class Labelled:
         own = {draw.crawl for draw in draws}
         frames = [None if draw.crawls is None else set(draw.crawls) for draw in draws if draw.crawl is None]
         strata: defaultdict[str | int | None, Stratum] = defaultdict(lambda: Stratum(0))
+        homes: dict[str, Stratum] = {}
         for crawl, count in hits.items():
             # A crawl that was drawn from is a stratum. The others go with the first pooled draw that could reach
             # them, since earlier crawls have had more chances. Those newer than every draw borrow from the rest.
@@ -105,13 +113,19 @@ class Labelled:
                 key = next((at for at, frame in enumerate(frames) if frame is None or hashed in frame), None)
                 if key is None and frames:
                     continue
-            stratum = strata[key]
+            stratum = homes[crawl] = strata[key]
             stratum.hits += count
             if labels := self.by_crawl.get(crawl):
                 stratum.defects += labels.defects
                 stratum.labelled += labels.labelled
                 stratum.drawn += labels.drawn
+        self.unlabelled_crawls = {crawl for crawl, stratum in homes.items() if not stratum.labelled}
         return stratified(list(strata.values()))
+
+    def _earlier(self) -> Iterator[tuple[int, Precision | None]]:
+        """The precision as it stood after each earlier sheet, latest first."""
+        for sheets in range(self.batches - 1, 0, -1):
+            yield sheets, Labelled(self._answered[:sheets], self._hits, self._read).precision
 
     def by_words(self) -> Precision | None:
         if not self._by_words:
@@ -126,7 +140,8 @@ class Labelled:
     def figures(self, records: int, hits: int) -> MassFigures:
         """Precision, mass, span and status, for so many hits among so many records."""
         share = self.precision.share() if self.precision and records else None
-        status: Status = self.precision.status(self.batches) if self.precision else "unlabelled"
+        decided_by = self.precision.decide(self.batches, self._earlier()) if self.precision else None
+        status: Status = status_of(decided_by) if decided_by else "unlabelled"
         width = span(share["low"], share["high"]) if share else None
         return {
             "precision": share,
@@ -134,8 +149,13 @@ class Labelled:
             "mass_documents": share and scaled(share, hits),
             "span": width,
             "status": status,
-            "established": status == "accepted" and width is not None and width <= ESTABLISHED_SPAN,
+            "decided_by": decided_by,
+            "established": is_established(status, width),
         }
+
+
+def is_established(status: Status, width: float | None) -> bool:
+    return status == "accepted" and width is not None and width <= ESTABLISHED_SPAN
 
 
 def word_mass(series: Series, labelled: Labelled) -> WordMass | None:

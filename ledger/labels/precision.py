@@ -1,13 +1,22 @@
 """Precision from labels in strata, and the status that it earns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
-from assayline.ledger.stats import Share, confidence_sequence, wilson
+from assayline.ledger.stats import Bounded, Share, confidence_sequence, wilson
 
-Status = Literal["unmeasured", "unusable", "unlabelled", "unsure", "accepted", "rejected"]
+Status = Literal["unmeasured", "unusable", "unlabelled", "unsure", "accepted", "rejected", "holds", "violated"]
 ESTABLISHED_SPAN = 2
+
+
+class DecidingInterval(TypedDict):
+    """The range of precision that was compared with a half, and how many sheets it rests on."""
+
+    method: Literal["wilson", "sequence", "blanks"]
+    low: float
+    high: float
+    sheets: int
 
 
 @dataclass(slots=True)
@@ -34,6 +43,8 @@ class Precision:
     size: float
     covered: float
     strata: list[tuple[float, Stratum]]
+    complete: bool
+    """Whether `estimate` may stand for all the hits."""
 
     def _over_all(self, low: float, high: float) -> tuple[float, float]:
         return self.covered * low, self.covered * high + (1 - self.covered)
@@ -42,10 +53,10 @@ class Precision:
         low, high = wilson(self.estimate * self.size, self.size)
         return {"estimate": self.estimate, "low": low, "high": high}
 
-    def share(self) -> Share:
-        """Over all hits: an unlabelled stratum could be all clean or all defects."""
+    def share(self) -> Bounded:
+        """Over all hits: an unlabelled stratum could be all clean or all defects, so it leaves only bounds."""
         low, high = self._over_all(*wilson(self.estimate * self.size, self.size))
-        return {"estimate": self.estimate, "low": low, "high": high}
+        return {"estimate": self.estimate if self.complete else None, "low": low, "high": high}
 
     def extremes(self) -> tuple[float, float]:
         """The precision if every item left blank was clean, and if every one was a defect."""
@@ -62,14 +73,35 @@ class Precision:
         size = 1 / sum(w * w / stratum.drawn for w, stratum in self.strata)
         return self._over_all(wilson(least * size, size)[0], wilson(most * size, size)[1])
 
-    def status(self, batches: int) -> Status:
+    def look(self, sheets: int) -> DecidingInterval:
+        """What these labels decide by themselves, if they came on so many sheets."""
         # Wilson's interval is right for one look. Whoever labels until it clears 0.5 needs the sequence.
-        interval = confidence_sequence if batches > 1 else wilson
+        interval = confidence_sequence if sheets > 1 else wilson
         low, high = self._over_all(*interval(self.estimate * self.size, self.size))
         least, most = self.extremes()
-        if least < 0.5 < most:
-            return "unsure"
-        return "accepted" if low > 0.5 else "rejected" if high < 0.5 else "unsure"
+        if least < 0.5 < most and _side(low, high) != "unsure":
+            return {"method": "blanks", "low": least, "high": most, "sheets": sheets}
+        return {"method": "sequence" if sheets > 1 else "wilson", "low": low, "high": high, "sheets": sheets}
+
+    def decide(self, sheets: int, earlier: "Iterable[tuple[int, Precision | None]]") -> DecidingInterval:
+        """`earlier` gives the precision after each smaller number of sheets, latest first.
+
+        A status that was earned stands while later labels agree. That accepts nothing which was not accepted
+        already, so it adds no false acceptance.
+        """
+        now = self.look(sheets)
+        if status_of(now) != "unsure":
+            return now
+        for count, before in earlier:
+            if before and (earned := status_of(then := before.look(count))) != "unsure":
+                share, moved = self.share(), self.estimate - before.estimate
+                no_nearer = moved >= 0 if earned == "accepted" else moved <= 0
+                return then if no_nearer or _side(share["low"], share["high"]) == earned else now
+        return now
+
+    def status(self, batches: int) -> Status:
+        """Of these labels by themselves, whatever earlier sheets earned."""
+        return status_of(self.look(batches))
 
     def bootstrap(self) -> tuple[float, float]:
         """The percentile bootstrap, for comparison: with few labels it is too narrow."""
@@ -86,6 +118,14 @@ class Precision:
         return self._over_all(*np.quantile(resampled, [0.025, 0.975]).tolist())
 
 
+def _side(low: float, high: float) -> Status:
+    return "accepted" if low > 0.5 else "rejected" if high < 0.5 else "unsure"
+
+
+def status_of(interval: DecidingInterval) -> Status:
+    return _side(interval["low"], interval["high"])
+
+
 def stratified(strata: Sequence[Stratum]) -> Precision | None:
     """Strata weighted by their hits, with Kish's effective size. None without a label."""
     labelled = [stratum for stratum in strata if stratum.labelled and stratum.hits > 0]
@@ -95,7 +135,8 @@ def stratified(strata: Sequence[Stratum]) -> Precision | None:
     weighted = [(stratum.hits / hits, stratum) for stratum in labelled]
     estimate = min(1.0, sum(w * stratum.defects / stratum.labelled for w, stratum in weighted))
     size = 1 / sum(w * w / stratum.labelled for w, stratum in weighted)
-    return Precision(estimate, size, hits / sum(stratum.hits for stratum in strata), weighted)
+    complete = all(stratum.labelled for stratum in strata if stratum.hits > 0)
+    return Precision(estimate, size, hits / sum(stratum.hits for stratum in strata), weighted, complete)
 
 
 def judge_assisted(strata: Sequence[Stratum]) -> Precision | None:
@@ -115,5 +156,6 @@ def judge_assisted(strata: Sequence[Stratum]) -> Precision | None:
     return found
 
 
-def scaled(share: Share, factor: float) -> Share:
-    return {"estimate": share["estimate"] * factor, "low": share["low"] * factor, "high": share["high"] * factor}
+def scaled(share: Share | Bounded, factor: float) -> Bounded:
+    estimate = None if share["estimate"] is None else share["estimate"] * factor
+    return {"estimate": estimate, "low": share["low"] * factor, "high": share["high"] * factor}

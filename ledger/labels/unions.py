@@ -11,9 +11,11 @@ from assayline.ledger.labels.mass import LabelOf, distinct
 from assayline.ledger.labels.precision import Stratum, scaled, stratified
 from assayline.ledger.labels.store import LabelBook
 from assayline.ledger.selectors.marks import read_pattern
-from assayline.ledger.stats import Share, span
+from assayline.ledger.stats import Bounded, span
 
 ROWS = ("patterns:each", "patterns:any")
+_MOST_MISSED = 0.05
+"""Draws miss small parts by chance. Up to this share of the hits, such parts widen the interval and no more."""
 
 
 class UnionReport(TypedDict):
@@ -24,11 +26,19 @@ class UnionReport(TypedDict):
     hits: int | None
     """None where the table had no room for some patterns."""
     prevalence: float | None
-    precision: Share | None
-    mass: Share | None
-    mass_documents: Share | None
+    prevalence_interval: list[float] | None
+    """In the corpus that was sampled. None where the counts are of the whole."""
+    precision: Bounded | None
+    mass: Bounded | None
+    mass_documents: Bounded | None
     span: float | None
     covered: float | None
+    unlabelled: list[str]
+    """The findings with hits and no label that the union can use."""
+    labelled_hits: int
+    """The hits of the other findings."""
+    labelled_mass: Bounded | None
+    """The mass among those hits."""
 
 
 class Patterns:
@@ -65,32 +75,44 @@ class Patterns:
         counts = self._counts
         chosen = {counts.series_of(finding) for finding in findings}
         plans = {plan for plan, names in counts.plans.items() if chosen <= set(names)}
+        pooled = {
+            name: [draw for draw in book.imported(name) if draw.by != "words" and draw.crawl is None] for name in chosen
+        }
+        items = {name: [item for draw in pooled[name] for item in draw.items if not item.extra] for name in chosen}
+        # Only labelled findings part the hits, so one without labels cannot move what the others measured.
+        labelled = {name for name in chosen if any(read(item) is not None for item in items[name])}
         parts: defaultdict[frozenset[str], Stratum] = defaultdict(lambda: Stratum(0))
+        with_hits: set[str] = set()
         for plan, matched, count in self._patterns:
-            if plan in plans and (part := matched & chosen):
-                parts[part].hits += count
-        pooled = (
-            draw for name in sorted(chosen) for draw in book.imported(name) if draw.by != "words" and draw.crawl is None
-        )
-        for item, defect in distinct((item for draw in pooled for item in draw.items if not item.extra), read).values():
+            if plan in plans and count and matched & chosen:
+                parts[matched & labelled].hits += count
+                with_hits |= matched
+        for item, defect in distinct((item for name in sorted(labelled) for item in items[name]), read).values():
             if item.pattern:
                 plan, matched = read_pattern(item.pattern, counts.plans)
-                if plan in plans:
-                    parts[matched & chosen].add(defect)
+                if labelled <= set(counts.plans[plan]):
+                    parts[matched & labelled].add(defect)
         hits = sum(int(part.hits) for part in parts.values())
         dropped = sum(max(0, self._dropped[plan]) for plan in plans)
         measured = np.any([counts.measured(name) for name in chosen], 0)
         records = sum(int(counts.count("seen", plan)[measured].sum()) for plan in plans)
-        precision = stratified([*parts.values(), Stratum(dropped)])
+        unreached = int(parts.pop(frozenset(), Stratum(0)).hits) + dropped
+        precision, reached = stratified([*parts.values(), Stratum(unreached)]), stratified(list(parts.values()))
+        if precision and reached and reached.covered >= 1 - _MOST_MISSED:
+            precision.complete, reached.complete = not unreached, True
         documents = scaled(precision.share(), hits + dropped) if precision else None
         return {
             "findings": list(findings),
             "records": records,
             "hits": None if dropped else hits,
             "prevalence": hits / records if records and not dropped else None,
+            "prevalence_interval": None,
             "precision": precision.share() if precision else None,
             "mass": documents and scaled(documents, 1 / records),
             "mass_documents": documents,
             "span": span(documents["low"], documents["high"]) if documents else None,
             "covered": precision.covered if precision else None,
+            "unlabelled": [id for id in findings if counts.series_of(id) in with_hits - labelled],
+            "labelled_hits": hits + dropped - unreached,
+            "labelled_mass": reached and scaled(reached.share(), (hits + dropped - unreached) / records),
         }

@@ -1,6 +1,7 @@
 """Builds the ledger's report. Ratios and intervals are worked out here, from cells."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from assayline.ledger.crawls.counts import CrawlCounts, Series, crawl_order
 from assayline.ledger.crawls.guard import Guarded
@@ -9,10 +10,12 @@ from assayline.ledger.labels import store as labels
 from assayline.ledger.labels import unions
 from assayline.ledger.labels.advice import advice, at_stake
 from assayline.ledger.labels.mass import Labelled, frame_ratio, standing, word_mass
+from assayline.ledger.labels.precision import Status
 from assayline.ledger.labels.quality import label_quality
 from assayline.ledger.log.sampling import CONTROL
 from assayline.ledger.report import flow
 from assayline.ledger.report import per_crawl as crawls
+from assayline.ledger.report.extent import Extent
 from assayline.ledger.report.shape import (
     ControlReport,
     CrawlReport,
@@ -21,6 +24,8 @@ from assayline.ledger.report.shape import (
     LedgerSummary,
     RetiredSeries,
 )
+from assayline.ledger.report.spread import spread
+from assayline.ledger.selectors.assertions import is_invariant
 from assayline.schemas.cells import Cells
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
@@ -54,10 +59,11 @@ def report(
         "version": VERSION,
         "name": config.name,
         "rubric": rubric,
+        "sample_of": Extent.of(counts).corpus,
         "totals": flow.routes(totals),
         "findings": findings,
         "unions": {
-            name: patterns.union(ids, book, standing(rubric)) if ids else None
+            name: Extent.of(counts, ids).union(patterns.union(ids, book, standing(rubric))) if ids else None
             for name, ids in _unions(findings, union, counts).items()
         },
         "control": _control(book, counts.index.records, rubric),
@@ -97,17 +103,25 @@ def total_cost(cells: Cells) -> float:
 
 def failures(ledger: LedgerReport) -> list[str]:
     """Why a report does not pass `--check`."""
-    failed = [
-        f"{id}: {finding['assertion']['text']} fails with "
-        f"prevalence {finding['prevalence']:.6g} and n_matched {finding['hits']}"
-        for id, finding in ledger["findings"].items()
-        if finding["assertion"] and finding["assertion"]["holds"] is False
-    ]
+    failed = [f"{id}: {why}" for id, finding in ledger["findings"].items() if (why := assertion_failure(finding))]
     return failed + [
         f"{incident['finding']}: incident {incident['id']} ({incident['kind']} in {incident['crawl']}) is open"
         for incident in ledger["incidents"]
         if incident["open"]
     ]
+
+
+def assertion_failure(finding: FindingReport) -> str | None:
+    """An assertion passes only when it is shown to hold. Prose is no assertion to check."""
+    assertion = finding["assertion"]
+    if not assertion or not assertion["checked"] or assertion["holds"]:
+        return None
+    if not finding["records"]:
+        return f"{assertion['text']} was never measured: {finding['why']}"
+    counted = f"prevalence {finding['prevalence']:.6g} and n_matched {finding['hits']}"
+    if assertion["holds"] is None:
+        return f"{assertion['text']} cannot be decided from a sample with {counted}; scan more of the corpus"
+    return f"{assertion['text']} fails with {counted}" + (" in the sample" if finding["prevalence_interval"] else "")
 
 
 def _finding(
@@ -127,15 +141,27 @@ def _finding(
     hits, records = sum(crawl_hits), sum(crawl_records)
     by_crawl = dict(zip(series.crawls, series.hits.tolist(), strict=True))
     labelled = Labelled(book.imported(name), by_crawl, standing(rubric))
-    figures = labelled.figures(records, hits)
+    extent = Extent.of(counts, [id])
+    figures = extent.figures(labelled.figures(records, hits), hits, records)
+    assertion = crawls.assertion(defined["assertion"] if defined else None, crawl_hits, crawl_records, extent)
+    question = defined.get("question") if defined else None
     why = _why_not(defined, series, hits, records)
-    if why:
-        figures["status"], figures["established"] = "unusable" if records else "unmeasured", False
+    status: Status | None = None if not why else "unusable" if records else "unmeasured"
+    # An invariant is settled by its count. A question, or labels, say that its hits are a matter of judgement.
+    if records and assertion and is_invariant(assertion["text"]) and not (hits and (question or labelled.precision)):
+        status = "violated" if hits else "holds" if assertion["holds"] else "unsure"
+        why = "the sample has no hit, but the rest of the corpus may" if status == "unsure" else None
+    if status:
+        figures["status"], figures["decided_by"], figures["established"] = status, None, False
     quality = label_quality(book, name, labelled, by_crawl, records, rubric)
+    for view in (*quality["views"], *([quality["corrections"]["before"]] if quality["corrections"] else ())):
+        view.update(extent.figures(view, hits, records))
+    measured = list(compress(series.crawls, series.measured.tolist()))
     return {
         "kind": "selector" if defined else id.partition(":")[0],
         "series": name,
         "description": defined["description"] if defined else None,
+        "question": question,
         "selector": defined["selector"] if defined else None,
         "scope": defined["scope"] if defined else None,
         "action": defined["action"] if defined else None,
@@ -143,6 +169,7 @@ def _finding(
         "hits": hits,
         "nulls": int(series.nulls.sum()),
         "prevalence": hits / records if records else None,
+        "prevalence_interval": extent.prevalence_interval(hits, records),
         **figures,
         "why": why,
         "bootstrap": list(labelled.precision.bootstrap()) if bootstrap and labelled.precision else None,
@@ -150,11 +177,10 @@ def _finding(
         "word_mass": word_mass(series, labelled),
         "frame": frame_ratio(hits, records, hits - series.bare_hits, records - series.bare),
         "labels": quality,
-        **crawls.spread(crawl_hits, crawl_records),
-        "peak_crawl": series.crawls[int((series.hits / series.records).argmax())] if hits else None,
-        "assertion": crawls.assertion(defined["assertion"] if defined else None, crawl_hits, crawl_records),
+        **spread(measured, crawl_hits, crawl_records, guarded.clustering, sampled=extent.unseen > 0),
+        "assertion": assertion,
         "guarded": crawls.alarms(guarded),
-        "crawls": crawls.by_crawl(series, guarded, labelled, newest),
+        "crawls": crawls.by_crawl(series, guarded, labelled, newest, extent),
         "overlap": patterns.overlap(name),
         "next": advice(id, hits, figures, quality),
     }
@@ -175,7 +201,11 @@ def _why_not(defined: SeriesDefinition | None, series: Series, hits: int, record
 
 
 def _unions(findings: dict[str, FindingReport], chosen: Sequence[str], counts: CrawlCounts) -> dict[str, list[str]]:
-    usable = [id for id, finding in findings.items() if finding["kind"] == "selector" and not finding["why"]]
+    usable = [
+        id
+        for id, finding in findings.items()
+        if finding["kind"] == "selector" and finding["hits"] and not finding["why"]
+    ]
     sets = {"all": usable, "established": [id for id in usable if findings[id]["established"]]}
     for id in chosen:
         if counts.series_of(id) not in counts.defined:

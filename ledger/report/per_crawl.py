@@ -8,26 +8,13 @@ from assayline.ledger.crawls.counts import Series
 from assayline.ledger.crawls.guard import Guarded, State
 from assayline.ledger.crawls.incidents import ALARMS
 from assayline.ledger.labels.mass import Labelled
-from assayline.ledger.labels.precision import scaled
+from assayline.ledger.report.extent import Extent
 from assayline.ledger.selectors.assertions import compiled, holds
-from assayline.ledger.stats import Share, share
+from assayline.ledger.stats import Bounded, share
 
-RECENT = 8
 OWN_LABELS = 10
 """A crawl with fewer labels borrows the pooled precision."""
-
-
-class Spread(TypedDict):
-    """How evenly a series' hits lie across its measured crawls."""
-
-    presence: float | None
-    """The share of crawls that have a hit."""
-    peak: float | None
-    """The prevalence in the worst crawl."""
-    masking: float | None
-    """The peak over the prevalence in all crawls."""
-    drift: float | None
-    """The prevalence in the newest crawls over that in the earlier ones."""
+_UNKNOWN: Bounded = {"estimate": None, "low": 0.0, "high": 1.0}
 
 
 class AssertionReport(TypedDict):
@@ -35,6 +22,7 @@ class AssertionReport(TypedDict):
 
     text: str
     holds: bool | None
+    """None where it is prose, was never measured, or a sample cannot decide it."""
     checked: bool
     crawls: int
     crawls_failing: int | None
@@ -45,6 +33,8 @@ class AlarmCounts(TypedDict):
 
     crawls: int
     alarms: int
+    too_small: int
+    """Crawls that it could not judge, since their limit is at least their size."""
 
 
 class CrawlFigures(TypedDict):
@@ -54,7 +44,7 @@ class CrawlFigures(TypedDict):
     hits: int
     nulls: int
     prevalence: float | None
-    mass: Share | None
+    mass: Bounded | None
     labelled: float
     borrowed: bool | None
     """Whether the mass uses the precision of all crawls together."""
@@ -63,27 +53,15 @@ class CrawlFigures(TypedDict):
     reference_limit: float | None
 
 
-def spread(hits: Sequence[int], records: Sequence[int]) -> Spread:
-    """Presence, masking and drift of measured crawls, given in order."""
-    total, earlier = sum(hits), sum(hits[:-RECENT])
-    peak = max(map(int.__truediv__, hits, records), default=None)
-    return {
-        "presence": sum(map(bool, hits)) / len(hits) if hits else None,
-        "peak": peak,
-        "masking": peak / (total / sum(records)) if peak else None,
-        "drift": (total - earlier) / sum(records[-RECENT:]) / (earlier / sum(records[:-RECENT])) if earlier else None,
-    }
-
-
-def assertion(text: str | None, hits: Sequence[int], records: Sequence[int]) -> AssertionReport | None:
-    """Whether it holds of the corpus, and how many single crawls would fail it."""
+def assertion(text: str | None, hits: Sequence[int], records: Sequence[int], extent: Extent) -> AssertionReport | None:
+    """Whether it holds of the corpus, and how many single crawls would fail it as they were counted."""
     if not text:
         return None
     checked = compiled(text) is not None
     failing = sum(holds(text, *crawl) is False for crawl in zip(hits, records, strict=True))
     return {
         "text": text,
-        "holds": holds(text, sum(hits), sum(records)),
+        "holds": extent.holds(text, sum(hits), sum(records)),
         "checked": checked,
         "crawls": len(hits),
         "crawls_failing": failing if checked else None,
@@ -93,10 +71,12 @@ def assertion(text: str | None, hits: Sequence[int], records: Sequence[int]) -> 
 def alarms(guarded: Guarded) -> AlarmCounts:
     states = guarded.states
     tripped = sum(state in ALARMS for state in states)
-    return {"crawls": tripped + states.count("ok"), "alarms": tripped}
+    return {"crawls": tripped + states.count("ok"), "alarms": tripped, "too_small": states.count("too_small")}
 
 
-def by_crawl(series: Series, guarded: Guarded, labelled: Labelled, newest: int | None) -> dict[str, CrawlFigures]:
+def by_crawl(
+    series: Series, guarded: Guarded, labelled: Labelled, newest: int | None, extent: Extent
+) -> dict[str, CrawlFigures]:
     pooled = labelled.precision.where_labelled() if labelled.precision else None
     start = 0 if newest is None else max(0, len(series.crawls) - newest)
     judged = zip(guarded.states, guarded.limits.tolist(), guarded.reference_limits.tolist(), strict=True)
@@ -108,15 +88,16 @@ def by_crawl(series: Series, guarded: Guarded, labelled: Labelled, newest: int |
         state, limit, reference = (None, None, None) if prevalence is None else next(shown)
         labels = labelled.by_crawl.get(crawl)
         own = share(labels.defects, labels.labelled) if labels and labels.labelled >= OWN_LABELS else None
-        precision = None if prevalence is None else own or pooled
+        unlabelled = crawl in labelled.unlabelled_crawls
+        precision = None if prevalence is None else own or (_UNKNOWN if unlabelled and pooled else pooled)
         crawls[crawl] = {
             "records": records,
             "hits": hits,
             "nulls": nulls,
             "prevalence": prevalence,
-            "mass": precision and scaled(precision, hits / records),
+            "mass": precision and extent.mass(precision, hits, records),
             "labelled": labels.labelled if labels else 0,
-            "borrowed": own is None if precision else None,
+            "borrowed": own is None and not unlabelled if precision else None,
             "guard": state,
             # NaN, which is unequal to itself, stands for no limit.
             "limit": limit if limit == limit else None,

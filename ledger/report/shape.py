@@ -9,7 +9,8 @@ from assayline.ledger.labels.mass import FrameRatio, MassFigures, WordMass
 from assayline.ledger.labels.quality import LabelAgreement, LabelQuality, Recovery
 from assayline.ledger.labels.unions import UnionReport
 from assayline.ledger.report.flow import GateCounts, MinuteCounts, RouteTotals, RunReport, SpendReport, VoteCounts
-from assayline.ledger.report.per_crawl import AlarmCounts, AssertionReport, CrawlFigures, Spread
+from assayline.ledger.report.per_crawl import AlarmCounts, AssertionReport, CrawlFigures
+from assayline.ledger.report.spread import Spread
 from assayline.ledger.stats import Share
 
 
@@ -19,6 +20,7 @@ class FindingReport(MassFigures, Spread):
     kind: str
     series: str
     description: str | None
+    question: str | None
     selector: str | None
     scope: str | None
     action: str | None
@@ -26,14 +28,15 @@ class FindingReport(MassFigures, Spread):
     hits: int
     nulls: int
     prevalence: float | None
+    prevalence_interval: list[float] | None
+    """In the corpus that was sampled. None where the counts are of the whole."""
     why: str | None
-    """Why it is unmeasured or unusable, if it is."""
+    """Why its counts give it no ordinary status, if they do not."""
     bootstrap: list[float] | None
     word_share: float | None
     word_mass: WordMass | None
     frame: FrameRatio | None
     labels: LabelQuality
-    peak_crawl: str | None
     assertion: AssertionReport | None
     guarded: AlarmCounts
     crawls: dict[str, CrawlFigures]
@@ -88,6 +91,8 @@ class LedgerReport(LedgerSummary):
     version: int
     name: str
     rubric: str
+    sample_of: int | None
+    """The size of the corpus that the records are declared a uniform sample of."""
     findings: dict[str, FindingReport]
     unions: dict[str, UnionReport | None]
     control: ControlReport | None

@@ -6,6 +6,7 @@ from functools import lru_cache
 from types import CodeType
 
 _NAMES = ("prevalence", "n_matched")
+_VAST = 10**15
 _ALLOWED = (
     ast.Expression, ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd, ast.Load,
     ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div,
@@ -41,7 +42,12 @@ def _is_test(node: ast.expr) -> bool:
     return isinstance(node, ast.Compare)
 
 
-def holds(assertion: str | None, hits: int, records: int) -> bool | None:
+def is_invariant(assertion: str | None) -> bool:
+    """Whether it allows no hit, however large the corpus."""
+    return holds(assertion, 0, _VAST) is True and not any(holds(assertion, hits, _VAST) for hits in (1, 2, _VAST))
+
+
+def holds(assertion: str | None, hits: float, records: float) -> bool | None:
     """None where there is nothing to check. An assertion that divides by zero has not held."""
     code = compiled(assertion) if assertion else None
     if code is None or not records:

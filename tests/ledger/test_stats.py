@@ -10,7 +10,7 @@ from pytest import approx
 from assayline.ledger.crawls.guard import guard
 from assayline.ledger.labels.mass import frame_ratio
 from assayline.ledger.labels.precision import Stratum, judge_assisted, scaled, stratified
-from assayline.ledger.report.per_crawl import spread
+from assayline.ledger.report.spread import spread
 from assayline.ledger.stats import cohen_kappa, confidence_sequence, sample_size, share, span, wilson
 from benchmarks import simulation
 from tests.ledger.harness import Ledger, labels, triple
@@ -80,7 +80,7 @@ def test_kappa(case):
 
 @cases("crawl_ledger")
 def test_spread(case):
-    found = spread(case["hits"], case["docs"])
+    found = spread(list(map(str, range(len(case["hits"])))), case["hits"], case["docs"])
     assert [found["presence"], found["masking"]] == approx([case["presence"], case["masking"]])
     assert found["drift"] == approx(case["drift_last8_pooled"])
 
@@ -100,7 +100,7 @@ def test_word_share_by_document_precision():
 def test_guard(case):
     sizes, hits, squares = np.array(case["docs_hits_sumsq"], float).T
     found = guard(hits, sizes, squares, sizes > 0)
-    for expected, state, limit, reference in zip(case["expected"], *found, strict=True):
+    for expected, state, limit, reference in zip(case["expected"], *found[:3], strict=True):
         jump, above = expected["state"] == "alarm", expected.get("above_reference")
         assert state == ("jump" if jump else "above_reference" if above else expected["state"])
         assert limit == approx(expected.get("limit_hits", np.nan), nan_ok=True)

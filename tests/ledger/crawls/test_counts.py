@@ -129,7 +129,9 @@ def test_a_draw_from_one_crawl_says_nothing_of_the_others(tmp_path):
     ledger.label(sheet, truth)
     finding = ledger.finding("f")
     assert triple(finding["mass_documents"])[1:] == approx([100 * wilson(20, 20)[0], 400])
-    assert (finding["status"], [one["borrowed"] for one in finding["crawls"].values()]) == ("unsure", [False, True])
+    assert (finding["status"], [one["borrowed"] for one in finding["crawls"].values()]) == ("unsure", [False, False])
+    assert [finding[name]["estimate"] for name in ("precision", "mass", "mass_documents", "word_mass")] == [None] * 4
+    assert triple(finding["crawls"]["b"]["mass"]) == [None, 0, 0.5]
     ledger.draw(sheet, "f", size=30)
     ledger.label(sheet, truth)
     assert ledger.finding("f")["precision"]["estimate"] == approx(0.25)
