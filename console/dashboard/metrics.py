@@ -79,9 +79,19 @@ class _Metrics:
         masses = {
             (id, str(bound)): mass[bound] for id, finding in findings if (mass := finding["mass"]) for bound in _BOUNDS
         }
-        yield family("finding_mass", "Defect mass as a share, with its 95% interval.", masses, "finding", "bound")
+        yield family(
+            "finding_mass", "Defect mass as a share. Unlabelled hits leave only its bounds.", masses, "finding", "bound"
+        )
         failing = {id: finding["assertion"]["holds"] is False for id, finding in findings if finding["assertion"]}
         yield family("finding_assertion_failed", "1 while a finding's assertion fails.", failing, "finding")
+        unproven = {
+            id: assertion["holds"] is None
+            for id, finding in findings
+            if (assertion := finding["assertion"]) and assertion["checked"]
+        }
+        yield family(
+            "finding_assertion_unproven", "1 while an assertion is unmeasured or undecided.", unproven, "finding"
+        )
         incidents = dict.fromkeys(ledger["findings"], 0)
         for incident in ledger["incidents"]:
             if incident["open"]:

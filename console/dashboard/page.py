@@ -15,7 +15,7 @@ from assayline.console.actions.results import Results
 from assayline.console.dashboard import charts
 from assayline.console.dashboard.health import health
 from assayline.console.dashboard.watch import View, Watch
-from assayline.console.views import numbers
+from assayline.console.views import finding_words, numbers
 from assayline.ledger.crawls.incidents import IncidentReport
 from assayline.ledger.report.flow import GateCounts
 from assayline.ledger.report.shape import (
@@ -52,6 +52,7 @@ _templates.filters |= {
     "interval": numbers.page_interval,
     "money": numbers.money,
     "percent": numbers.page_percent,
+    "ranged": numbers.ranged,
     "times": numbers.times,
     "words": numbers.words,
 }
@@ -86,6 +87,8 @@ def render(view: View, written: float | None = None) -> bytes:
         minutes=_minutes(view),
         gates=_funnel(ledger),
         findings=findings,
+        say=finding_words,
+        sampled=(ledger["sample_of"] or 0) > ledger["totals"]["records"],
         largest_mass=max(masses, default=0) or 1,
         most_crawls=charts.MOST_CRAWLS,
         judging=judging,

@@ -7,7 +7,8 @@ from typing import Final
 from rich.console import RenderableType
 from rich.text import Text
 
-from assayline.console.views.numbers import interval, money, number, percent
+from assayline.console.views import finding_words
+from assayline.console.views.numbers import interval, money, number, percent, ranged
 from assayline.console.views.terminal import counted, plain, table
 from assayline.ledger.labels.mass import MassFigures
 from assayline.ledger.labels.quality import LabelAgreement
@@ -40,7 +41,16 @@ def figures(finding: MassFigures) -> str:
     return (
         f"precision {interval(finding['precision'], 2)}, mass {interval(finding['mass'])}, "
         f"span {number(finding['span'])}, {_status(finding)}"
-    )
+    ) + (f" (by {finding_words.decided_by(finding)})" if finding_words.decided_otherwise(finding) else "")
+
+
+def _sampled(ledger: LedgerReport) -> bool:
+    return (ledger["sample_of"] or 0) > ledger["totals"]["records"]
+
+
+def _sample(ledger: LedgerReport) -> Parts:
+    if _sampled(ledger):
+        yield f"A sample of {ledger['sample_of']:,} records. Hits are the sample's; prevalence and mass are the corpus's."
 
 
 def _heading(text: str) -> Parts:
@@ -68,6 +78,7 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
         f"{totals['accepted']:,} accepted, {totals['quarantine']:,} quarantined, "
         f"{totals['nonunanimous']:,} nonunanimous"
     )
+    yield from _sample(ledger)
     if ledger["spend"]["calls"]:
         yield _spend(ledger["spend"])
     if not ledger["findings"]:
@@ -75,17 +86,19 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
         return
     findings = dict(sorted(ledger["findings"].items(), key=lambda pair: (not pair[1]["established"], -pair[1]["hits"])))
     yield from _heading("Defect mass = prevalence x precision, with 95% intervals")
+    audited = any(finding["discovery"] for finding in findings.values())
     yield table(
-        ["finding", ">hits", ">prevalence", ">labels", ">mass", ">span", "status"],
+        ["finding", ">hits", ">prevalence", ">labels", ">mass", *[">found by"] * audited, ">span", "status"],
         (
             [
                 id,
                 finding["hits"] if finding["records"] else None,
-                percent(finding["prevalence"]),
+                ranged(finding["prevalence"], finding["prevalence_interval"], unit="%"),
                 f"{finding['labels']['defects']}/{finding['labels']['labelled']}"
                 if finding["labels"]["labelled"]
                 else None,
                 interval(finding["mass"]),
+                *[_found_by(finding)] * audited,
                 number(finding["span"]),
                 _status(finding),
             ]
@@ -96,15 +109,15 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
     if len(crawls) > 1 and (found := {id: finding for id, finding in findings.items() if finding["hits"]}):
         yield from _heading("Across crawls")
         yield table(
-            ["finding", ">presence", "worst crawl", ">there", ">masking", ">drift", ">alarms"],
+            ["finding", ">presence", "worst crawl", ">hits there", ">masking", ">drift", ">alarms"],
             (
                 [
                     id,
-                    percent(finding["presence"], 2),
+                    ranged(finding["presence"], finding["presence_interval"], 2, "%"),
                     finding["peak_crawl"],
-                    percent(finding["peak"]),
-                    number(finding["masking"]),
-                    number(finding["drift"]),
+                    f"{finding['peak_hits']:,} of {finding['peak_records']:,}",
+                    ranged(finding["masking"], finding["masking_interval"], 2),
+                    ranged(finding["drift"], finding["drift_interval"], 2),
                     f"{finding['guarded']['alarms']}/{finding['guarded']['crawls']}",
                 ]
                 for id, finding in found.items()
@@ -112,7 +125,7 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
         )
     cautions: dict[str, list[str]] = {}
     for id, finding in findings.items():
-        for text in _cautions(finding):
+        for text in finding_words.cautions(finding, _sampled(ledger)):
             cautions.setdefault(text, []).append(id)
     if cautions:
         yield from _heading("Take care")
@@ -121,29 +134,27 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
     yield f"\nOne finding in full: assayline ledger --finding ID{flags}"
 
 
+def _found_by(finding: FindingReport) -> str | None:
+    found = finding["discovery"]
+    return f"{found['found']}/{found['runs'] or '?'} runs" if found else None
+
+
 def _together(ledger: LedgerReport) -> Parts:
     names = {"established": "Established findings", "all": "All selectors", "chosen": "The chosen findings"}
     for key, name in names.items():
         if (union := ledger["unions"].get(key)) and (len(union["findings"]) > 1 or key == "chosen"):
             mass = f", mass {interval(union['mass'])}" if union["mass"] else ""
-            yield f"{name} together, each record once: prevalence {percent(union['prevalence'])}{mass}"
+            prevalence = ranged(union["prevalence"], union["prevalence_interval"], unit="%")
+            yield f"{name} together, each record once: prevalence {prevalence}{mass}"
+            if union["mass"] and union["mass"]["estimate"] is None:
+                unlabelled = percent(1 - (union["covered"] or 0), 2)
+                yield f"  These are bounds, not an estimate: no label speaks for {unlabelled} of the hits."
+                if union["unlabelled"]:
+                    without = ", ".join(union["unlabelled"])
+                    yield plain(f"  Without {without}, for lack of labels: mass {interval(union['labelled_mass'])}")
     if (control := ledger["control"]) and control["defect_rate"]:
         rate = interval(control["defect_rate"], 2)
         yield f"Control, from all records: {control['defects']}/{control['labelled']} defects, {rate}"
-
-
-def _cautions(finding: FindingReport) -> Iterator[str]:
-    if finding["why"]:
-        yield f"{finding['status']}: {finding['why']}"
-    if finding["nulls"] and finding["records"]:
-        left_out = sum(crawl["prevalence"] is None for crawl in finding["crawls"].values())
-        yield f"NULL for {counted(finding['nulls'])}" + (f"; {left_out:,} crawls are unmeasured" if left_out else "")
-    if (assertion := finding["assertion"]) and assertion["holds"] is False:
-        yield f"its assertion fails: {assertion['text']}"
-    if assertion and not assertion["checked"]:
-        yield "its assertion is prose, and is not checked"
-    if (frame := finding["frame"]) and frame["warning"]:
-        yield f"records with text to label have {number(frame['ratio'])} times the prevalence of all records"
 
 
 def _actions(ledger: LedgerReport, flags: str, most: int | None) -> Parts:
@@ -175,9 +186,26 @@ def _actions(ledger: LedgerReport, flags: str, most: int | None) -> Parts:
 def detail(ledger: LedgerReport, id: str, flags: str) -> Parts:
     finding = ledger["findings"][id]
     yield Text(plain(f"{id}: {_status(finding)}"), style="bold")
-    yield from (plain(text) for text in (finding["description"], finding["selector"], *_cautions(finding)) if text)
+    question = finding["question"] and f"Question: {finding['question']}"
+    cautions = finding_words.cautions(finding, _sampled(ledger))
+    yield from (plain(text) for text in (finding["description"], question, finding["selector"], *cautions) if text)
+    yield from _sample(ledger)
     yield ""
     yield table(["figure", "value"], ((name, text) for name, text in _facts(finding) if text))
+    if top := finding["top_hosts"]:
+        among = f"all {top['sampled']:,}" if top["exact"] else f"a sample of {top['sampled']:,}"
+        yield from _heading(f"Top hosts, of {top['distinct']:,} in {among} hits")
+        yield table(
+            ["host", ">hits", ">share"],
+            (
+                [
+                    host["host"],
+                    host["sampled"],
+                    percent(host["share"]["estimate"]) if top["exact"] else interval(host["share"]),
+                ]
+                for host in top["hosts"]
+            ),
+        )
     labels = finding["labels"]
     if len(labels["views"]) > 1:
         yield from _heading("By rubric and mode")
@@ -220,10 +248,13 @@ def _agreement(found: LabelAgreement | None) -> str | None:
 
 def _facts(finding: FindingReport) -> Iterator[tuple[str, object]]:
     labels, words, assertion = finding["labels"], finding["word_mass"], finding["assertion"]
-    yield "prevalence", f"{percent(finding['prevalence'])}: {finding['hits']:,} of {finding['records']:,} records"
+    prevalence = ranged(finding["prevalence"], finding["prevalence_interval"], unit="%")
+    yield "prevalence", f"{prevalence}: {finding['hits']:,} of {finding['records']:,} records"
     yield "precision", finding["precision"] and interval(finding["precision"])
+    yield "status decided by", finding_words.decided_by(finding)
     yield "bootstrap precision", _range(finding["bootstrap"])
     yield "mass", finding["mass"] and f"{interval(finding['mass'])}: {_documents(finding['mass_documents'])} documents"
+    yield "found by", finding_words.discovery(finding)
     yield "span", finding["span"] and number(finding["span"])
     yield "share of words", finding["word_share"] and percent(finding["word_share"])
     yield "word mass", words and interval(words) + (", borrowing the precision of documents" * words["borrowed"])
@@ -238,13 +269,13 @@ def _facts(finding: FindingReport) -> Iterator[tuple[str, object]]:
     yield "disputed", ", ".join(labels["disputed"])
     yield "judge agrees, blind", _agreement(labels["model"]["blind"])
     yield "judge agrees, shown", _agreement(labels["model"]["shown"])
-    yield "presence", finding["presence"] and percent(finding["presence"])
-    yield "masking", finding["masking"] and number(finding["masking"])
-    yield "drift", finding["drift"] is not None and number(finding["drift"])
-    yield "guard", "{alarms} alarms in {crawls} crawls".format(**finding["guarded"])
-    if assertion and assertion["holds"] is not None:
-        verdict = "holds" if assertion["holds"] else "fails"
-        yield (
-            "assertion",
-            "{text} {0}; alone, {crawls_failing} of {crawls} crawls fail it".format(verdict, **assertion),
-        )
+    yield "presence", finding["presence"] and ranged(finding["presence"], finding["presence_interval"], unit="%")
+    yield "worst crawl", finding_words.worst_crawl(finding)
+    yield "masking", finding["masking"] and ranged(finding["masking"], finding["masking_interval"])
+    yield "drift", finding["drift"] is not None and ranged(finding["drift"], finding["drift_interval"])
+    guarded = finding["guarded"]
+    too_small = f"; {guarded['too_small']} too small to judge" if guarded["too_small"] else ""
+    yield "guard", f"{guarded['alarms']} alarms in {guarded['crawls']} crawls{too_small}"
+    if assertion and assertion["checked"] and finding["records"]:
+        alone = f"alone, {assertion['crawls_failing']} of {assertion['crawls']} crawls fail it"
+        yield "assertion", f"{assertion['text']} {finding_words.assertion_verdict(finding)}; {alone}"

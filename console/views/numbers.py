@@ -6,6 +6,7 @@ Bounds with no estimate are `1.97% to 41.0%`.
 
 import math
 import time
+from collections.abc import Sequence
 
 from assayline.ledger.stats import Bounded, Share
 
@@ -36,6 +37,14 @@ def interval(share: Share | Bounded | None, digits: int = 3) -> str:
     if share["estimate"] is None:
         return f"{low}% to {high}%"
     return f"{percent(share['estimate'], digits)} [{low}, {high}]"
+
+
+def ranged(value: float | None, ends: Sequence[float] | None, digits: int = 3, unit: str = "") -> str:
+    """A figure and its interval, if it has one. With the unit `%` they are shares."""
+    if value is None:
+        return "-"
+    middle, *rest = (significant(figure * (100 if unit == "%" else 1), digits) for figure in (value, *(ends or ())))
+    return middle + unit + (f" [{', '.join(rest)}]" if rest else "")
 
 
 def page_percent(share: float | None) -> str:

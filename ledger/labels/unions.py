@@ -114,5 +114,5 @@ class Patterns:
             "covered": precision.covered if precision else None,
             "unlabelled": [id for id in findings if counts.series_of(id) in with_hits - labelled],
             "labelled_hits": hits + dropped - unreached,
-            "labelled_mass": reached and scaled(reached.share(), (hits + dropped - unreached) / records),
+            "labelled_mass": scaled(reached.share(), (hits + dropped - unreached) / records) if reached else None,
         }

@@ -15,7 +15,9 @@ from assayline.ledger.labels.quality import label_quality
 from assayline.ledger.log.sampling import CONTROL
 from assayline.ledger.report import flow
 from assayline.ledger.report import per_crawl as crawls
+from assayline.ledger.report.discovery import discovery_rate
 from assayline.ledger.report.extent import Extent
+from assayline.ledger.report.hosts import top_hosts
 from assayline.ledger.report.shape import (
     ControlReport,
     CrawlReport,
@@ -32,6 +34,7 @@ from assayline.schemas.errors import UserError
 from assayline.schemas.events import SeriesDefinition
 
 VERSION = 1
+_MOST_WITH_HOSTS = 20
 
 
 def report(
@@ -42,10 +45,13 @@ def report(
     union: Sequence[str] = (),
     bootstrap: bool = False,
     newest: int | None = None,
+    hosts_of: str | None = None,
 ) -> LedgerReport:
     """`union` names findings to report together, beside the unions that are always there.
 
     Each finding's list of crawls makes up most of a large report. `newest` cuts it short, and changes no figure.
+    Top hosts take a read of a finding's whole sample. They are given for `hosts_of`, or else for the findings with
+    most hits, unless the report is cut short.
     """
     counts = CrawlCounts(cells, also=("minutes", *labels.ROWS, *unions.ROWS))
     book, patterns, rubric = labels.LabelBook(counts.rows), unions.Patterns(counts), config.ledger.rubric
@@ -54,6 +60,9 @@ def report(
         id: _finding(id, counts, book, patterns, series, guarded, rubric, bootstrap, newest)
         for id, series, guarded in guards
     }
+    largest = sorted(findings, key=lambda id: -findings[id]["hits"])[: _MOST_WITH_HOSTS if newest is None else 0]
+    for id in findings.keys() & ([hosts_of] if hosts_of else largest):
+        findings[id]["top_hosts"] = top_hosts(cells, findings[id]["series"], findings[id]["hits"])
     every_incident = incidents(counts, standing_alarms(counts, guards, now))
     return {
         "version": VERSION,
@@ -154,8 +163,9 @@ def _finding(
     if status:
         figures["status"], figures["decided_by"], figures["established"] = status, None, False
     quality = label_quality(book, name, labelled, by_crawl, records, rubric)
-    for view in (*quality["views"], *([quality["corrections"]["before"]] if quality["corrections"] else ())):
-        view.update(extent.figures(view, hits, records))
+    quality["views"] = [{**view, **extent.figures(view, hits, records)} for view in quality["views"]]
+    if corrections := quality["corrections"]:
+        corrections["before"] = extent.figures(corrections["before"], hits, records)
     measured = list(compress(series.crawls, series.measured.tolist()))
     return {
         "kind": "selector" if defined else id.partition(":")[0],
@@ -171,6 +181,8 @@ def _finding(
         "prevalence": hits / records if records else None,
         "prevalence_interval": extent.prevalence_interval(hits, records),
         **figures,
+        "discovery": discovery_rate(defined),
+        "top_hosts": None,
         "why": why,
         "bootstrap": list(labelled.precision.bootstrap()) if bootstrap and labelled.precision else None,
         "word_share": series.hit_words / series.words if series.words else None,

@@ -8,7 +8,9 @@ from assayline.ledger.labels.advice import Advice
 from assayline.ledger.labels.mass import FrameRatio, MassFigures, WordMass
 from assayline.ledger.labels.quality import LabelAgreement, LabelQuality, Recovery
 from assayline.ledger.labels.unions import UnionReport
+from assayline.ledger.report.discovery import DiscoveryRate
 from assayline.ledger.report.flow import GateCounts, MinuteCounts, RouteTotals, RunReport, SpendReport, VoteCounts
+from assayline.ledger.report.hosts import TopHosts
 from assayline.ledger.report.per_crawl import AlarmCounts, AssertionReport, CrawlFigures
 from assayline.ledger.report.spread import Spread
 from assayline.ledger.stats import Share
@@ -32,6 +34,8 @@ class FindingReport(MassFigures, Spread):
     """In the corpus that was sampled. None where the counts are of the whole."""
     why: str | None
     """Why its counts give it no ordinary status, if they do not."""
+    discovery: DiscoveryRate | None
+    top_hosts: TopHosts | None
     bootstrap: list[float] | None
     word_share: float | None
     word_mass: WordMass | None
