@@ -53,7 +53,6 @@ _templates.filters |= {
     "money": numbers.money,
     "percent": numbers.page_percent,
     "ranged": numbers.ranged,
-    "times": numbers.times,
     "words": numbers.words,
 }
 

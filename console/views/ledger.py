@@ -50,7 +50,7 @@ def _sampled(ledger: LedgerReport) -> bool:
 
 def _sample(ledger: LedgerReport) -> Parts:
     if _sampled(ledger):
-        yield f"A sample of {ledger['sample_of']:,} records. Hits are the sample's; prevalence and mass are the corpus's."
+        yield f"A sample of {ledger['sample_of']:,} records. Hits are the sample's; mass is the whole's."
 
 
 def _heading(text: str) -> Parts:

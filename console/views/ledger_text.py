@@ -56,7 +56,9 @@ class LedgerView:
     bootstrap: bool
 
     def _report(self, cells: Cells) -> LedgerReport:
-        ledger = report(cells, self.results.config, time.time(), union=self.union, bootstrap=self.bootstrap)
+        ledger = report(
+            cells, self.results.config, time.time(), union=self.union, bootstrap=self.bootstrap, hosts_of=self.finding
+        )
         if self.finding is None:
             return ledger
         if self.finding not in ledger["findings"]:
@@ -82,13 +84,12 @@ class LedgerView:
         if not check:
             return True
         for id, finding in ledger["findings"].items():
-            if finding["assertion"] and finding["assertion"]["holds"] is None:
-                why = finding["why"] if finding["assertion"]["checked"] else "its assertion is prose"
-                note(f"Not checked: {id}: {why}")
+            if finding["assertion"] and not finding["assertion"]["checked"]:
+                note(f"Not checked: {id}: its assertion is prose")
         failed = failures(ledger)
         note(
             "\n".join(f"Failed: {failure}" for failure in failed)
-            or "Passed: no assertion fails and no incident is open."
+            or "Passed: every assertion that can be checked holds, and no incident is open."
         )
         return not failed
 

@@ -59,10 +59,6 @@ def page_interval(figure: Share | Bounded) -> str:
     return f"{page_percent(figure['low'])} to {page_percent(figure['high'])}"
 
 
-def times(ratio: float | None) -> str:
-    return DASH if ratio is None else f"{ratio:.2f}×"
-
-
 def money(cost: float | None) -> str:
     """In the currency of the configured prices, which have no name for it."""
     return DASH if cost is None else f"{cost:,.2f}" if cost >= 1 else significant(cost)
