@@ -15,6 +15,7 @@ class SavedFinding(TypedDict):
 
     id: str
     description: NotRequired[str]
+    question: NotRequired[str]
     selector: str
     assertion: NotRequired[str]
     status: Literal["proposed", "unusable"]

@@ -1,8 +1,9 @@
 """A run's folder. The trace is the record of the run; `run.json` and the finding files follow from it."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self, Unpack
@@ -21,11 +22,27 @@ from assayline.agents.auditor.entries import (
 from assayline.schemas.config.audit import VERSION, RunSetup, RunSummary
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
+from assayline.schemas.names import name_key
 from assayline.streams.files.atomic import replace_bytes
 
 TRACE = "trace.jsonl"
 SUMMARY = "run.json"
 FINDINGS = "findings"
+_FIRST_SENTENCE = re.compile(r"([^?%\n]{3,200}?)(?:(?<!\b\w)(?<!\betc)(?<!\bvs)[.!]\s|[.!]?(?:\n|\Z))")
+
+
+def with_question(finding: SavedFinding) -> SavedFinding:
+    """Asks about the description's first sentence, unless that is long, a question or a figure for the corpus.
+
+    The rest tells what the auditor saw, which a blind label must not lean on.
+    """
+    if "question" in finding or not (sentence := _FIRST_SENTENCE.match(finding.get("description", ""))):
+        return finding
+    return {**finding, "question": f"Is this document bad training data for this reason: {sentence[1]}?"}
+
+
+def finding_text(finding: Mapping[str, object] | Sequence[Mapping[str, object]]) -> bytes:
+    return yaml.safe_dump(finding, sort_keys=False, allow_unicode=True, width=110).encode()
 
 
 class History:
@@ -116,7 +133,8 @@ class Journal:
         earlier = read_history(self.folder)
         self.history = earlier or History(self._setup)
         for name, before in self.history.summary.setup:
-            if before != (now := getattr(self._setup, name)):
+            now = getattr(self._setup, name)
+            if name_key(before) != name_key(now) if name == "model" else before != now:
                 before, now = (getattr(value, "name", value) for value in (before, now))
                 raise UserError(
                     f"{self.folder} holds an audit with another {name} ({before}, not {now}); use a new --out"
@@ -133,7 +151,7 @@ class Journal:
         """On disk before the model sees an answer, so no document is ever read and not listed."""
         entry: JournalEntry = {"type": type, "at": time.time(), **fields}
         if finding := entry.get("finding"):
-            self._save(finding["id"], finding)
+            self._save(finding["id"], with_question(finding))
         with (self.folder / TRACE).open("ab") as trace:
             trace.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
             trace.flush()
@@ -153,9 +171,8 @@ class Journal:
 
     def _save(self, id: str, finding: SavedFinding) -> None:
         evidence = {**finding.get("evidence", {}), "inspected_ids": self._read_ids()}
-        text = yaml.safe_dump({**finding, "evidence": evidence}, sort_keys=False, allow_unicode=True, width=110)
         # A worker may be watching the folder, and must never load half a file.
-        replace_bytes(self.finding_path(id), text.encode())
+        replace_bytes(self.finding_path(id), finding_text({**finding, "evidence": evidence}))
 
     def _list_read_documents(self) -> None:
         """Starts from each file as it is now, since a person may have edited or removed it."""

@@ -22,6 +22,7 @@ from assayline.schemas.config.judge import Endpoint
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
 from assayline.schemas.extras import require
+from assayline.schemas.names import name_key
 
 Show = Callable[[RunSummary], None]
 
@@ -47,11 +48,12 @@ def models_of(plan: AuditPlan, config: Config, **options: str | None) -> Sequenc
         raise UserError("no model is named: give --model, `models` in the plan, or a judge in the configuration")
     if not given:
         return models
-    named = [endpoint for endpoint in models if endpoint.model == given.get("model")] or models
+    wanted = name_key(given.get("model", ""))
+    named = [endpoint for endpoint in models if name_key(endpoint.model) == wanted] or models
     base = named[0].model_dump() if named else {}
     if given.get("base_url", base.get("base_url")) != base.get("base_url"):
         base = {"model": base.get("model")}  # A key is for the address that it was configured with.
-    if given.get("model", base.get("model")) != base.get("model"):
+    if wanted and wanted != name_key(base.get("model") or ""):
         base.pop("price", None)
     try:
         return [Endpoint.model_validate(base | given)]
@@ -106,7 +108,8 @@ def grid_of(plan: AuditPlan, models: Sequence[Endpoint], out: Path) -> list[Job]
             jobs.append(
                 Job(out / f"{arm.name}-{model}-{budget}-{repeat + 1}", arm, endpoint, budget, plan.seed + repeat)
             )
-    if len({job.folder for job in jobs}) < len(jobs):
+    names = {name_key(endpoint.model) for endpoint in models}
+    if len(names) < len(models) or len({job.folder for job in jobs}) < len(jobs):
         raise UserError("two of the plan's models have the same name")
     return jobs
 

@@ -1,11 +1,12 @@
 """`audit`: a model reads a corpus once and leaves findings."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from assayline.console.commands.options import AsJson, ConfigFile
+from assayline.console.commands.options import AsJson, ConfigFile, FromDir
 
 app = typer.Typer()
 audit = typer.Typer(help="Let a model explore a corpus and leave findings.", no_args_is_help=True)
@@ -104,19 +105,38 @@ def compare(
         float,
         typer.Option(min=0.01, max=1, metavar="SHARE", help="The Jaccard at which two findings are one phenomenon."),
     ] = 0.5,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write a finding for each phenomenon, with its discovery rate, for a ledger."),
+    ] = None,
+    validated: Annotated[
+        bool, typer.Option("--validated", help="Count what a ledger's labels validate. --from implies it.")
+    ] = False,
+    from_dir: FromDir = None,
     plan: Plan = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Show which findings come back across runs, who proposed them first, and the cost."""
+    from assayline.agents.auditor.evaluation.compare import LabelSource
     from assayline.agents.auditor.evaluation.compare import compare as compare_runs
     from assayline.console.views import audit as audit_views
     from assayline.console.views import terminal as output
     from assayline.schemas.config.audit import load_plan
     from assayline.schemas.config.pipeline import load_config
 
-    report = compare_runs(folders, corpus, load_config(config), load_plan(plan), threshold)
-    (output.print_json if as_json else audit_views.show_comparison)(report)
+    pipeline, settings, ledger = load_config(config), load_plan(plan), None
+    if validated or from_dir:
+        from assayline.console.actions.results import open_results
+        from assayline.ledger.report.build import report as ledger_report
+
+        with open_results(config, from_dir, reread=True) as results:
+            ledger = LabelSource(ledger_report(results.cells(), results.config, time.time()), results.config.columns)
+    report = compare_runs(folders, corpus, pipeline, settings, threshold, ledger=ledger, out=out)
+    if as_json:
+        output.print_json(report)
+    else:
+        audit_views.show_comparison(report, out)
 
 
 @audit.command()

@@ -101,7 +101,7 @@ def show_controls(report: "ControlsReport") -> None:
     say("This is recall on the plants, not on the corpus's own defects. Hits on the others may be such defects.")
 
 
-def show_comparison(report: "ReplicationReport") -> None:
+def show_comparison(report: "ReplicationReport", written_to: Path | None = None) -> None:
     say(f"Findings are one phenomenon where their documents have a Jaccard of {report['threshold']:g} or more.\n")
     phenomena = (
         (
@@ -149,3 +149,26 @@ def show_comparison(report: "ReplicationReport") -> None:
         say(f"Unusable, as it matches nothing or everything: {finding['finding']} of {finding['run']}")
     if report["unfinished"]:
         say(f"Left out of the rates, as they did not finish: {', '.join(report['unfinished'])}")
+    _show_validation(report)
+    if written_to:
+        written = sum(bool(phenomenon.get("written_as")) for phenomenon in report["phenomena"])
+        say(f"\n{written_to} has {counted(written, 'finding')} with discovery rates; list it under `findings`.")
+
+
+def _show_validation(report: "ReplicationReport") -> None:
+    arms = {name: arm["validation"] for name, arm in report["arms"].items() if "validation" in arm}
+    if not arms:
+        return
+    phenomena = (
+        (phenomenon["name"], verdict["validity"], verdict["finding"], _figure(verdict["jaccard"]))
+        for phenomenon in report["phenomena"]
+        if (verdict := phenomenon.get("validation"))
+    )
+    say()
+    out.print(table(("Phenomenon", "By labels", "The ledger's finding", ">Jaccard"), phenomena))
+    counts: Final = ("validated", "unsure", "rejected", "unknown")
+    rows = ((name, *(arm[key] for key in counts), _figure(arm["validated_per_run"])) for name, arm in arms.items())
+    say()
+    out.print(table(("Arm", *(f">{key.title()}" for key in counts), ">Validated per run"), rows))
+    if any(arm["unknown"] for arm in arms.values()):
+        say("\nUnknown findings have no labels yet, so an arm may have more valid ones than it has validated.")

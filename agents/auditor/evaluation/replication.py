@@ -70,12 +70,9 @@ def replication(
     runs: Sequence[AuditRun], threshold: float, column_costs: Mapping[str, float] | None = None
 ) -> ReplicationReport:
     """A run that did not finish keeps its credit, but is left out of rates: it had no chance to find all."""
-    proposed = sorted(
-        ((run, proposal) for run in runs for proposal in run.proposals),
-        key=lambda pair: (pair[1].saved_at, pair[0].name, pair[1].id),
-    )
+    proposed = _in_order(runs)
     usable = [pair for pair in proposed if not pair[1].unusable]
-    groups = _phenomena(usable, threshold)
+    groups = phenomena_of(runs, threshold)
     finished = [run for run in runs if run.finished]
     found = {run.name: 0 for run in runs}
     for place, group in enumerate(groups):
@@ -113,8 +110,16 @@ def _grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
     return groups
 
 
-def _phenomena(proposed: Sequence[Proposed], threshold: float) -> list[list[Proposed]]:
+def _in_order(runs: Sequence[AuditRun]) -> list[Proposed]:
+    return sorted(
+        ((run, proposal) for run in runs for proposal in run.proposals),
+        key=lambda pair: (pair[1].saved_at, pair[0].name, pair[1].id),
+    )
+
+
+def phenomena_of(runs: Sequence[AuditRun], threshold: float) -> list[list[Proposed]]:
     """Joins findings that a chain of close pairs links, so that no order of runs changes the groups."""
+    proposed = [pair for pair in _in_order(runs) if not pair[1].unusable]
     leader = list(range(len(proposed)))
     for a, b in combinations(range(len(proposed)), 2):
         if leader[a] != leader[b] and (jaccard(proposed[a][1].hits, proposed[b][1].hits) or 0) >= threshold:

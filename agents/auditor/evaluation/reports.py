@@ -1,10 +1,11 @@
 """What `audit compare` and `audit controls` report. These are the shapes of their `--json` output."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from assayline.ledger.stats import Share
 
 SaturationVerdict = Literal["budget-limited", "reproducible", "not reproducible", "too few runs to tell"]
+ByLabels = Literal["validated", "unsure", "rejected", "unknown"]
 
 
 class Credit(TypedDict):
@@ -36,6 +37,24 @@ class Saturation(TypedDict):
     budgets: list[BudgetDiscovery]
 
 
+class Validation(TypedDict):
+    """What labels say, and the ledger's finding that has them."""
+
+    validity: ByLabels
+    finding: str | None
+    jaccard: float | None
+
+
+class ArmValidation(TypedDict):
+    """An arm's phenomena, by what labels say of them."""
+
+    validated: int
+    unsure: int
+    rejected: int
+    unknown: int
+    validated_per_run: float | None
+
+
 class Phenomenon(TypedDict):
     """Findings that select much the same documents."""
 
@@ -48,6 +67,9 @@ class Phenomenon(TypedDict):
     by_arm: dict[str, Discovery]
     by_model: dict[str, Discovery]
     saturation: dict[str, Saturation]
+    validation: NotRequired[Validation]
+    written_as: NotRequired[str | None]
+    """The id of its finding in `--out`."""
 
 
 class PairOverlap(TypedDict):
@@ -87,6 +109,7 @@ class ArmReport(TypedDict):
     model_cost: float | None
     column_costs: dict[str, float]
     cost: float | None
+    validation: NotRequired[ArmValidation]
 
 
 class ReplicationReport(TypedDict):

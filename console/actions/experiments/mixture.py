@@ -14,13 +14,13 @@ from assayline.console.actions.experiments.numbers import (
     NumberedCells,
     amount,
     is_summary,
-    name_key,
     read_rows,
     read_scores,
     replace_sheet,
 )
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
+from assayline.schemas.names import name_key
 
 VERSION = 1
 _REQUIRED = ("target_tokens", "auxiliary_tokens", "scale", "score")

@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from assayline.schemas.errors import UserError
+from assayline.schemas.names import name_key
 from assayline.streams.files.atomic import replacing
 from assayline.streams.files.csv import read_sheet, write_sheet
 
@@ -20,12 +21,6 @@ _WITH_MARK = {
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "_": " "})
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _SUMMARY = re.compile(r"(grand |macro[ -]?)?(total|sum|average|avg|mean|median)[.:]?", re.IGNORECASE)
-
-
-def name_key(name: str) -> str:
-    """The same for names that differ only in letter case, spacing, Unicode form or characters that do not show."""
-    shown = "".join(character for character in name if unicodedata.category(character) != "Cf")
-    return " ".join(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", shown).casefold()).split())
 
 
 def is_summary(name: str) -> bool:

@@ -14,13 +14,13 @@ from typing import Literal, TypedDict
 
 from assayline.console.actions.experiments.numbers import (
     NumberedCells,
-    name_key,
     number,
     read_rows,
     read_scores,
     replace_sheet,
 )
 from assayline.schemas.errors import UserError
+from assayline.schemas.names import name_key
 
 _NAMES = ("dataset", "base")
 _ARMS = ("with", "without")

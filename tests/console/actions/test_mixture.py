@@ -71,3 +71,9 @@ def test_tokens_are_counted_in_accepted_records(cli, tmp_path):
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     cli(*record, "tokens.csv", "--tokenizer", "tokenizer.json")
     assert read_mixture(tmp_path / "tokens.csv") == [Experiment("", 4, 6, 10**9, 1)]
+
+
+def test_a_name_and_a_unit_are_the_same_in_any_unicode_form(tmp_path):
+    add_experiment(tmp_path / "a.csv", Experiment("m\u00e9lange", 100, 200, 1000, None), "mod\u00e8le")
+    add_experiment(tmp_path / "a.csv", Experiment("me\u0301lange", 100, 200, 1000, 0.5), "mode\u0300le")
+    assert [experiment.score for experiment in read_mixture(tmp_path / "a.csv")] == [0.5]
