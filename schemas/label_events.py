@@ -1,7 +1,7 @@
 """The fields of the ledger events that record draws and labels."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 DrawnItem = tuple[str, str, str, str, str | None, bool]
 """An item's draw, text key, crawl, record id and pattern, and whether it is beyond its stratum's share."""
@@ -20,6 +20,10 @@ class DrawEvent(TypedDict):
     hits: int
     weights: dict[str, int]
     proposals: dict[str, str]
+    question: NotRequired[str | None]
+    also: NotRequired[list[str]]
+    reused: NotRequired[list[str]]
+    after: NotRequired[str | None]
 
 
 class DrawnEvent(TypedDict):
@@ -29,7 +33,7 @@ class DrawnEvent(TypedDict):
 
 
 class LabelsEvent(TypedDict):
-    """People's answers by cell, and the draws whose sheet has now come back."""
+    """People's answers and notes by cell, and the draws whose sheet has now come back."""
 
     labels: Mapping[str, Sequence[str | float]]
     draws: list[str]

@@ -1,27 +1,32 @@
-"""Label sheets: drawing them from a pipeline's samples, and taking them back."""
+"""Labelling: choosing items, reading their text, and recording answers. A sheet is one way to carry them."""
 
 import random
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from assayline.console.actions.results import Results
 from assayline.ledger.labels import importing as sheets
 from assayline.ledger.labels import store as labels
 from assayline.ledger.labels.draws import JUDGED, Choice, Drawer, Pointless
-from assayline.ledger.labels.store import By, LabelBook, Mode
+from assayline.ledger.labels.reuse import Reuse, take_known
+from assayline.ledger.labels.store import By, Label, LabelBook, Mode, Question
 from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled
-from assayline.ledger.log.texts import read_text, sheet_text, stored_text
+from assayline.ledger.log.texts import read_text, read_url, sheet_text, stored_text
 from assayline.ledger.selectors.findings import load_findings
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import decode, encode, encode_split
-from assayline.schemas.formats import Data
-from assayline.schemas.label_sheet import SheetRows
+from assayline.schemas.label_sheet import Asked, SheetRows
 from assayline.schemas.waits import Progress
-from assayline.streams.files.label_sheets import labelled_rows, read_label_sheet, write_label_sheet
+from assayline.streams.files.label_sheets import read_label_sheet, read_labels_by_id, write_question_sheet
+
+_IMPLICIT = "Is this record a defect?"
+"""The same for every finding that states no question, so that it gives none away."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,38 @@ class SheetRequest:
 
 @dataclass
 class Sheet:
+    """How many rows were written, how many known answers were taken in their place, and what else to say."""
+
     items: int = 0
     notes: list[str] = field(default_factory=list)
+    reused: int = 0
+    series: list[str] = field(default_factory=list)
+    """Those whose draw left nothing to ask, and so counts already."""
+
+
+class Chosen(NamedTuple):
+    """Draws that are not recorded yet, and what they ask."""
+
+    events: list[bytes]
+    rows: list[Asked]
+    sheet: Sheet
+
+
+class ImportedById(NamedTuple):
+    """What became of a file of labels by id."""
+
+    found: sheets.Imported
+    counted: int
+    """How many of its documents the finding's figures use."""
+    unreached: int
+    """How many are in some sample of the ledger, but not yet in the finding's."""
+    ambiguous: list[str]
+    unknown: list[str]
 
 
 def _book(results: Results) -> LabelBook:
-    return LabelBook(dict(zip(labels.ROWS, results.cells().read(labels.ROWS), strict=True)))
+    rows = (*labels.ROWS, "series")
+    return LabelBook(dict(zip(rows, results.cells().read(rows), strict=True)))
 
 
 def _drawer(results: Results) -> Drawer:
@@ -62,40 +93,70 @@ def _drawer(results: Results) -> Drawer:
     return Drawer(results.cells(), results.config.ledger.rubric, inspected)
 
 
-def _texts(results: Results, docs: Collection[str]) -> dict[str, Data]:
+def _check_questions(results: Results, drawer: Drawer, findings: Collection[str]) -> None:
+    """Labels must not be spent on a question that has since been edited."""
+    edited = {}
+    with suppress(UserError):
+        edited = {finding.id: Question.of(finding.id, finding.question) for finding in load_findings(results.config)}
+    for id in findings:
+        if id in edited and edited[id].key != drawer.book.question(drawer.counts.series_of(id)).key:
+            step = "let a worker load it" if results.live else "scan or run into the folder again"
+            raise UserError(f"the question of {id} has changed since the ledger took it in; {step} first")
+
+
+def read_texts(results: Results, docs: Collection[str]) -> dict[str, bytes]:
     """The stored texts, and from the outputs those that were not stored."""
-    found = {doc: read_text(text) for doc, text in results.texts(docs).items()}
+    found = results.texts(docs)
     missing = {int(doc, 16): doc for doc in docs if doc not in found}
     if missing:
         for output in results.latest():
             if doc := missing.pop(doc_hash(output.verdict["uid"], results.config.ledger.salt), None):
-                data = results.record(output).data if output.parsed else {}
-                found[doc] = read_text(stored_text(data, results.config.fields))
+                found[doc] = stored_text(results.record(output).data if output.parsed else {}, results.config.fields)
                 if not missing:
                     break
     return found
+
+
+def _asked(drawer: Drawer, item: str, stored: bytes, question: Question) -> Asked:
+    """A row shows the guidelines of all who ask its question, so that they do not tell which finding drew it."""
+    guidelines = {
+        defined.get("guidelines")
+        for series in drawer.counts.findings.values()
+        if (defined := drawer.counts.defined.get(series))
+        and (asks := drawer.book.question(series))
+        and (asks.text and asks.key) == (question.text and question.key)
+    }
+    return Asked(
+        item,
+        sheet_text(read_text(stored)),
+        question.text or _IMPLICIT,
+        (read_url(stored) or "").replace("\0", "\ufffd"),
+        "\n\n".join(sorted(filter(None, guidelines))),
+    )
 
 
 def _protect(book: LabelBook, out: Path) -> None:
     """Refuses to write over labels that the ledger does not have."""
     rows: SheetRows = []
     with suppress(UserError, FileNotFoundError):
-        rows = labelled_rows(out)
+        rows = read_label_sheet(out)
     if not sheets.all_imported(book, rows):
         raise UserError(f"{out} holds labels that have not been imported; import it, or choose another --out")
 
 
-def draw(results: Results, request: SheetRequest, out: Path, show: Progress = lambda *_: None) -> Sheet:
+def choose(results: Results, request: SheetRequest, beside: Path, show: Progress = lambda *_: None) -> Chosen:
+    """The judge's votes wait `beside` this file until it has read all."""
     drawer, sheet, choices = _drawer(results), Sheet(), []
-    _protect(drawer.book, out)
-    texts: dict[str, Data] = {}
+    _check_questions(results, drawer, request.findings)
+    texts: dict[str, bytes] = {}
 
-    def with_text(choose: Callable[[Sequence[Sampled]], Choice], pool: Sequence[Sampled]) -> Choice:
+    def with_text(pick: Callable[[Sequence[Sampled]], Choice], pool: Sequence[Sampled]) -> Choice:
         # Texts go missing by when they arrived, so passing over one would favour early records. Stop at it.
         while True:
-            choice = choose(pool)
-            docs = [sampled.doc for sampled in choice.records]
-            texts.update(_texts(results, [doc for doc in docs if doc not in texts]))
+            choice = pick(pool)
+            known = () if choice.by == "judge" else drawer.asked(choice.question)
+            docs = [sampled.doc for sampled in choice.records if sampled.doc not in known]
+            texts.update(read_texts(results, [doc for doc in docs if doc not in texts]))
             if not (lost := set(docs) - texts.keys()):
                 return choice
             pool = pool[: next(place for place, sampled in enumerate(pool) if sampled.doc in lost)]
@@ -103,13 +164,14 @@ def draw(results: Results, request: SheetRequest, out: Path, show: Progress = la
     def proposals_for(series: str, pool: Sequence[Sampled]) -> dict[str, str]:
         from assayline.console.actions.label_judging import propose
 
-        judged = with_text(lambda some: Choice(series, "judge", None, list(some[:JUDGED])), pool).records
-        known = drawer.book.proposals(series)
-        unread = {sampled.doc: texts[sampled.doc] for sampled in judged if sampled.doc not in known}
+        question, known = drawer.book.question(series), drawer.book.proposals(series)
+        pool = [sampled for sampled in pool if sampled.doc not in drawer.counts.rows["erased"]]
+        judged = with_text(lambda some: Choice(series, "judge", None, list(some[:JUDGED]), question), pool).records
+        unread = {sampled.doc: read_text(texts[sampled.doc]) for sampled in judged if sampled.doc not in known}
         earlier = {sampled.doc: known[sampled.doc] for sampled in judged if sampled.doc in known}
-        return earlier | propose(results, unread, out, show)
+        return earlier | propose(results, unread, beside, show)
 
-    def choose(finding: str) -> tuple[Choice, int]:
+    def of_finding(finding: str) -> tuple[Choice, int]:
         series, by = drawer.counts.series_of(finding), request.by
         pool = drawer.pool(series, by, request.crawl)
         if not pool:
@@ -126,27 +188,50 @@ def draw(results: Results, request: SheetRequest, out: Path, show: Progress = la
 
     for finding in dict.fromkeys(request.findings):
         try:
-            choices.append((finding, *choose(finding)))
+            choices.append((finding, *of_finding(finding)))
         except Pointless as why:
             sheet.notes.append(f"{finding}: more labels are pointless; {why}.")
     if size := request.control:
-        choices.append(
-            ("control", with_text(lambda some: drawer.uniform(CONTROL, some, size), drawer.pool(CONTROL)), size)
-        )
+        for question in drawer.control_questions(list(map(drawer.counts.series_of, request.findings))):
+            choices.append((CONTROL, with_text(partial(drawer.control, question, size), drawer.pool(CONTROL)), size))
     for name, choice, wanted in choices:
-        if len(choice.records) < wanted:
-            sheet.notes.append(f"{name}: {len(choice.records)} of {wanted} drawn; the sample holds no more.")
-    if drawn := [choice for _, choice, _ in choices if choice.records]:
-        events, names = drawer.events(drawn, time.time())
-        write_label_sheet(out, [(name, sheet_text(texts[doc])) for doc, name in names.items()])
-        try:
-            results.append(events)
-        except BaseException:
-            out.unlink()  # Nobody should label items that the ledger does not know.
-            raise
-        sheet.items = len(names)
-    elif choices:
+        _describe(sheet, drawer, name, choice, wanted)
+    drawn = [choice for _, choice, _ in choices if choice.records]
+    if choices and not drawn:
         raise UserError("no sampled record with a text is left to draw; `labels review` writes drawn items again")
+    events, rows = drawer.record(drawn, time.time())
+    sheet.items = len(rows)
+    return Chosen(events, [_asked(drawer, row.item, texts[row.record.doc], row.question) for row in rows], sheet)
+
+
+def _describe(sheet: Sheet, drawer: Drawer, name: str, choice: Choice, wanted: int) -> None:
+    docs = {record.doc for record in choice.records}
+    known = docs & drawer.asked(choice.question)
+    if len(docs) < wanted:
+        sheet.notes.append(f"{name}: {len(docs)} of {wanted} drawn; the sample holds no more.")
+    if known:
+        reused = len(known & drawer.answered(choice.question))
+        blank = f", and {len(known) - reused} left blank before" if len(known) > reused else ""
+        sheet.notes.append(f"{name}: of {len(docs)} drawn, {reused} labels reused{blank}; they are not asked again.")
+        sheet.reused += reused
+        sheet.series += [choice.series] * (known == docs)
+    if out := (docs - known) & drawer.book.on_sheets(choice.question, imported=False):
+        sheet.notes.append(f"{name}: {len(out)} are also on a sheet that has not come back; one answer serves both.")
+
+
+def draw(results: Results, request: SheetRequest, out: Path, show: Progress = lambda *_: None) -> Sheet:
+    """Writes no sheet where every answer is known."""
+    _protect(_book(results), out)
+    events, rows, sheet = choose(results, request, out, show)
+    if rows:
+        write_question_sheet(out, rows)
+    try:
+        if events:
+            results.append(events)
+    except BaseException:
+        if rows:
+            out.unlink()  # Nobody should label items that the ledger does not know.
+        raise
     return sheet
 
 
@@ -162,37 +247,96 @@ def review(
         raise UserError("name the second annotator with --annotator, or give --old-rubric or --show-proposal")
     _protect(drawer.book, out)
     proposals = drawer.book.proposals(series)
-    items = [
-        item
+    by_doc = {
+        item.doc: item
         for draw in drawer.book.of_series.get(series, ())
         for item in draw.items
         if item.doc not in drawer.counts.rows["erased"]
         and (not old_rubric or ((answer := item.standing(rubric)) and answer.rubric != rubric))
         and (not proposal or (draw.imported and item.doc in proposals))
-    ]
-    if not items:
+    }
+    if not by_doc:
         lacking = "label under an old rubric" if old_rubric else "drawn item"
         raise UserError(
             f"{finding} has no {lacking}"
             + (" with a proposal on an imported sheet; see `labels draw --by judge`" * proposal)
         )
-    items = random.sample(items, min(size or len(items), len(items)))
-    texts = _texts(results, {item.doc for item in items})
+    items = random.sample(list(by_doc.values()), min(size or len(by_doc), len(by_doc)))
+    texts = read_texts(results, {item.doc for item in items})
     mode: Mode = "shown" if proposal else "blind"
-    named = [(sheets.reissued(item, rubric, mode), item.doc) for item in items if item.doc in texts]
-    shown = {name: proposals[doc] for name, doc in named} if proposal else None
-    write_label_sheet(out, [(name, sheet_text(texts[doc])) for name, doc in named], annotator or "", shown)
-    return Sheet(len(named))
+    who, rows = sheets.name_of(annotator).casefold(), []
+    for item in (item for item in items if item.doc in texts):
+        row = _asked(drawer, sheets.reissued(item, rubric, mode), texts[item.doc], drawer.book.asks[item.draw])
+        row = row._replace(notes=next((note.text for note in item.notes if note.annotator.casefold() == who), ""))
+        if proposal:
+            others = (f"{note.annotator}: {note.text}" for note in item.notes if note.annotator.casefold() != who)
+            row = row._replace(proposal=proposals[item.doc], other_notes="\n".join(others))
+        rows.append(row)
+    write_question_sheet(out, rows, annotator or "")
+    return Sheet(len(rows))
 
 
-def import_sheet(results: Results, path: Path, annotator: str | None, reason: str | None) -> sheets.Imported:
-    rows = read_label_sheet(path)
-    if not rows:
-        raise UserError(f"{path} has no rows")
-    found = sheets.imported(_book(results), rows, str(path), time.time(), annotator, reason)
+def record_answers(results: Results, book: LabelBook, given: Sequence[sheets.Given], reason: str) -> sheets.Imported:
+    """Appends what is new in these answers, wherever they were given."""
+    found = sheets.recorded(book, given, reason)
     if found.events:
         results.append(found.events)
     return found
+
+
+def share_answers(results: Results, series: Collection[str], own: bool = False) -> dict[str, Reuse]:
+    """Lets the other findings that ask what these series ask take in the answers; with `own`, these too."""
+    drawer = _drawer(results)
+    keys = {key for name in series for key in drawer.book.question(name).keys}
+    findings = [
+        finding
+        for finding, name in drawer.counts.findings.items()
+        if (own or name not in series) and drawer.book.question(name).key in keys
+        # A finding whose own sheet is out takes them in with it.
+        and (own or all(draw.imported for draw in drawer.book.of_series.get(name, [])[-1:]))
+    ]
+    events, counts = take_known(drawer, findings, time.time())
+    if events:
+        results.append(events)
+    return counts
+
+
+def import_sheet(results: Results, path: Path, annotator: str | None, reason: str | None) -> sheets.Imported:
+    try:
+        rows = read_label_sheet(path)
+    except UserError as error:
+        with suppress(UserError):
+            if read_labels_by_id(path):
+                error = UserError(f"{path} holds labels by record id; say whose question they answer with --finding")
+        raise error from None
+    if not rows:
+        raise UserError(f"{path} has no rows")
+    book = _book(results)
+    given = sheets.from_sheet(book, rows, str(path), time.time(), annotator)
+    return record_answers(results, book, given, reason or f"changed in {path}")
+
+
+def import_by_id(
+    results: Results,
+    path: Path,
+    finding: str,
+    annotator: str | None = None,
+    reason: str | None = None,
+    words: Mapping[str, Label] = {},
+) -> ImportedById:
+    """Takes labels made elsewhere as answers to the finding's question."""
+    drawer, rubric = _drawer(results), results.config.ledger.rubric
+    series = drawer.counts.series_of(finding)
+    _check_questions(results, drawer, [finding])
+    if not (rows := read_labels_by_id(path)):
+        raise UserError(f"{path} has no rows")
+    question = drawer.book.question(series)
+    read = sheets.from_ids(drawer.docs_by_id, question, rows, str(path), words, annotator, rubric, time.time())
+    found = record_answers(results, drawer.book, read.given, reason or f"changed in {path}")
+    sharing = [drawer.counts.findings[id] for id in share_answers(results, [series], own=True)]
+    counted = read.docs.intersection(item.doc for draw in _book(results).imported(series) for item in draw.items)
+    found = found._replace(series=[series, *sharing])
+    return ImportedById(found, len(counted), len(read.docs - counted), read.ambiguous, read.unknown)
 
 
 def correct(results: Results, item: str, label: str, reason: str, annotator: str | None) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from assayline.console.commands.options import ConfigFile, FromDir
+from assayline.schemas.errors import UserError
 
 app = typer.Typer()
 labels = typer.Typer(help="Blind labelling, which gives each finding its precision.", no_args_is_help=True)
@@ -40,25 +41,36 @@ def draw(
         typer.Option(help="Uniformly, in proportion to words, or in strata by the configured judge's verdict."),
     ] = ByOption.documents,
     in_crawl: Annotated[str | None, typer.Option("--crawl", metavar="ID", help="Only from this crawl.")] = None,
-    control: Annotated[int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records.")] = 0,
+    control: Annotated[int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records, for each question.")] = 0,
     config_file: ConfigFile = None,
     from_dir: FromDir = None,
 ) -> None:
-    """Write a blind sheet of sampled hits."""
+    """Write a blind sheet of sampled hits. Answers that are already known are not asked for again."""
     from assayline.console.actions import labelling
     from assayline.console.actions.results import open_results
-    from assayline.console.views import ledger_text
+    from assayline.console.views import labels as view
     from assayline.console.views.terminal import progress
 
     request = labelling.SheetRequest(finding or (), size, span, by.value, in_crawl, control)
-    with open_results(config_file, from_dir, reread=True) as results, progress("Drawing") as show:
-        sheet = labelling.draw(results, request, out, show)
-    ledger_text.say_sheet(sheet, out, ledger_text.flags(config_file, from_dir))
+    with open_results(config_file, from_dir, reread=True) as results:
+        with progress("Drawing") as show:
+            sheet = labelling.draw(results, request, out, show)
+        view.say_sheet(results, sheet, out, config_file, from_dir)
 
 
 @labels.command("import")
 def import_(
     sheet: Annotated[Path, typer.Argument(metavar="SHEET", help="The sheet, with `defect` or `clean` under label.")],
+    finding: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="SHEET holds `id` and `label`, made elsewhere for this finding's question."),
+    ] = None,
+    defect: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="With --finding: the file's word for a defect, such as 1.")
+    ] = None,
+    clean: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="With --finding: its word for a clean record.")
+    ] = None,
     annotator: Annotated[str | None, typer.Option(metavar="NAME", help="For rows that name no annotator.")] = None,
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Why labels differ from the sheet's last import.")
@@ -66,16 +78,21 @@ def import_(
     config_file: ConfigFile = None,
     from_dir: FromDir = None,
 ) -> None:
-    """Take in a filled sheet. Importing it twice changes nothing."""
+    """Take in a filled sheet, or labels by record id. Importing twice changes nothing."""
     from assayline.console.actions import labelling
     from assayline.console.actions.results import open_results
-    from assayline.console.views import ledger_text
-    from assayline.console.views.terminal import say
+    from assayline.console.views import labels as view
+    from assayline.ledger.labels.importing import spellings
 
+    if finding is None and (defect or clean):
+        raise UserError("--defect and --clean are for labels by record id, which need --finding")
     with open_results(config_file, from_dir, reread=True) as results:
-        found = labelling.import_sheet(results, sheet, annotator, reason)
-        say(f"{found.new} new labels, {found.changed} changed, {found.known} already known, {found.blank} left blank.")
-        ledger_text.say_figures(results, found.series)
+        if finding is None:
+            found = labelling.import_sheet(results, sheet, annotator, reason)
+            view.say_imported(results, found, labelling.share_answers(results, found.series))
+        else:
+            words = spellings(defect or (), clean or ())
+            view.say_by_id(results, finding, labelling.import_by_id(results, sheet, finding, annotator, reason, words))
 
 
 @labels.command()
@@ -94,11 +111,11 @@ def review(
     """Write drawn items again: for a second annotator, a new rubric, or adjudication."""
     from assayline.console.actions import labelling
     from assayline.console.actions.results import open_results
-    from assayline.console.views import ledger_text
+    from assayline.console.views import labels as view
 
     with open_results(config_file, from_dir, reread=True) as results:
         sheet = labelling.review(results, finding, out, annotator, size, old_rubric, proposal)
-    ledger_text.say_sheet(sheet, out, ledger_text.flags(config_file, from_dir))
+        view.say_sheet(results, sheet, out, config_file, from_dir)
 
 
 @labels.command()
@@ -113,10 +130,10 @@ def correct(
     """Settle one item's label, above what the sheets say."""
     from assayline.console.actions import labelling
     from assayline.console.actions.results import open_results
-    from assayline.console.views import ledger_text
+    from assayline.console.views import labels as view
 
     with open_results(config_file, from_dir, reread=True) as results:
-        ledger_text.say_figures(results, labelling.correct(results, item, label, reason, annotator))
+        view.say_figures(results, labelling.correct(results, item, label, reason, annotator))
 
 
 @labels.command()

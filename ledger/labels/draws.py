@@ -7,7 +7,9 @@ import secrets
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import orjson
 
@@ -16,7 +18,7 @@ from assayline.ledger.labels import store as labels
 from assayline.ledger.labels.advice import LEAST_LABELS
 from assayline.ledger.labels.mass import Labelled, standing
 from assayline.ledger.labels.precision import Stratum, judge_assisted, stratified
-from assayline.ledger.labels.store import By, LabelBook
+from assayline.ledger.labels.store import By, LabelBook, Question, about_doc, about_id, answer_cell, note_cell
 from assayline.ledger.log.events import short_hash
 from assayline.ledger.log.sampling import CONTROL, SIZES, Sampled, arrival, pool_row
 from assayline.ledger.stats import sample_size, smallest_sample, span
@@ -43,9 +45,27 @@ class Choice:
     by: By
     crawl: str | None
     records: list[Sampled]
+    question: Question
     extra: set[str] = field(default_factory=set)
     weights: dict[str, int] = field(default_factory=dict)
     proposals: dict[str, str] = field(default_factory=dict)
+    frame: Collection[str] | None = None
+    """The crawls that it was drawn from, if not all."""
+
+
+class ToAsk(NamedTuple):
+    """A document and a question that nobody has answered: one row of a sheet."""
+
+    item: str
+    record: Sampled
+    question: Question
+
+
+class Drawn(NamedTuple):
+    """The events that record some draws, and what is left to ask, in a shuffled order."""
+
+    events: list[bytes]
+    rows: list[ToAsk]
 
 
 class Drawer:
@@ -57,12 +77,53 @@ class Drawer:
         self.counts = CrawlCounts(cells, also=(*labels.ROWS, "inspected", "erased"))
         self.book = LabelBook(self.counts.rows)
         self._inspected = {*self.counts.rows["inspected"], *map(short_hash, inspected)}
+        self._asked: dict[Question, set[str]] = {}
+        self._by_id: dict[Question, set[str]] = {}
+        self._rows: dict[str, list[Sampled]] = {}
 
-    def _hits(self, series: str) -> dict[str, int]:
+    def hits(self, series: str) -> dict[str, int]:
         if series == CONTROL:
             return self.counts.index.records
         counts = self.counts.series(series)
         return dict(zip(counts.crawls, counts.hits.tolist(), strict=True))
+
+    def _read(self, rows: Sequence[str]) -> list[Sampled]:
+        if unread := [row for row in rows if row not in self._rows]:
+            for row, cells in zip(unread, self._cells.read(unread), strict=True):
+                self._rows[row] = [
+                    Sampled(cell[:17], cell[18:], *orjson.loads(value)) for cell, value in cells.items() if value
+                ]
+        return [record for row in rows for record in self._rows[row]]
+
+    def sampled(self, series: str) -> list[Sampled]:
+        """Every record of the series' pools, in no order, and some of them twice."""
+        crawls = [pool_row("crawl", series, crawl) for crawl, hits in self.hits(series).items() if hits]
+        return self._read([pool_row("documents", series), pool_row("words", series), *crawls])
+
+    @cached_property
+    def docs_by_id(self) -> dict[str, set[str]]:
+        """The sampled documents that have each id."""
+        records: list[Sampled | labels.Item] = [*self.book.items.values(), *self._read([pool_row(CONTROL, CONTROL)])]
+        for series in self.counts.findings.values():
+            records += self.sampled(series)
+        docs: dict[str, set[str]] = {}
+        for record in records:
+            docs.setdefault(record.id, set()).add(record.doc)
+        return docs
+
+    def asked(self, question: Question) -> set[str]:
+        """The documents that nobody is to be asked this about again."""
+        if question not in self._asked:
+            asked, ids = self.book.asked(question), self.book.answered(question, "#")
+            named = [docs for id, docs in self.docs_by_id.items() if short_hash(id) in ids] if ids else []
+            self._by_id[question] = {doc for docs in named if len(docs) == 1 for doc in docs} - asked
+            self._asked[question] = asked | self._by_id[question]
+        return self._asked[question]
+
+    def answered(self, question: Question) -> set[str]:
+        """Those of `asked` that did not come back blank."""
+        self.asked(question)
+        return self.book.answered(question) | self._by_id[question]
 
     def pool(self, series: str, by: By = "documents", crawl: str | None = None) -> list[Sampled]:
         """The records that may be drawn, in their order. Any number from the start is a fair sample."""
@@ -71,38 +132,57 @@ class Drawer:
         rows = [pool_row(CONTROL if series == CONTROL else "words" if by == "words" else "documents", series)]
         if crawl is not None:
             rows.append(pool_row("crawl", series, crawl))
-        cells = {cell: value for row in self._cells.read(rows) for cell, value in row.items() if value}
-        found = [Sampled(cell[:17], cell[18:], *orjson.loads(value)) for cell, value in sorted(cells.items())]
-        found = [record for record in found if crawl in (None, record.crawl)]
+        cells = {record[:2]: record for record in self._read(rows) if crawl in (None, record.crawl)}
+        found = [cells[cell] for cell in sorted(cells)]
+        # An erased record keeps its label, and needs no text for it.
+        erased = self.counts.rows["erased"].keys() - (() if series == CONTROL else self.asked(self.book.question(series)))
+        after = "" if by == "words" else self.book.starts_after.get(series, "")
         return [
             record
             for record in found
             # The first digit of a rank says whether the record has any text.
             if record.rank[0] == found[0].rank[0]
             and short_hash(record.id) not in self._inspected
-            and record.doc not in self.counts.rows["erased"]
+            and record.doc not in erased
+            and record.doc > after
         ]
 
-    def _unused(self, series: str, pool: Sequence[Sampled]) -> list[Sampled]:
+    def _unused(self, series: str, question: Question, pool: Sequence[Sampled]) -> list[Sampled]:
         """Records of sheets that never came back are drawn again only when there are no others."""
-        draws = [draw for draw in self.book.of_series.get(series, ()) if draw.by != "words"]
+        draws = [draw for draw in self.book.asking(series, question) if draw.by != "words"]
         done = {item.doc for draw in draws if draw.imported for item in draw.items}
         out = {item.doc for draw in draws if not draw.imported for item in draw.items}
         return sorted((record for record in pool if record.doc not in done), key=lambda record: record.doc in out)
 
     def uniform(self, series: str, pool: Sequence[Sampled], size: int, crawl: str | None = None) -> Choice:
-        return Choice(series, "documents", crawl, self._unused(series, pool)[:size])
+        question = self.book.question(series)
+        return Choice(series, "documents", crawl, self._unused(series, question, pool)[:size], question)
 
-    def by_words(self, series: str, pool: Sequence[Sampled], size: int) -> Choice:
+    def control_questions(self, findings: Collection[str]) -> list[Question]:
+        """Control rows ask what the rows of these series ask, or they would stand out. Alone, they ask what all
+        findings do, if that is one thing."""
+        asking = findings or [series for series in self.counts.findings.values() if series in self.counts.defined]
+        questions = {question.key: question for question in map(self.book.question, asking)}
+        if not findings and len(questions) != 1:
+            return [Question.of(CONTROL, None)]
+        implicit = [key for key, question in questions.items() if question.text is None]
+        stated = [question for question in questions.values() if question.text]
+        return stated + ([Question.of(CONTROL, None, implicit)] if implicit else [])
+
+    def control(self, question: Question, size: int, pool: Sequence[Sampled]) -> Choice:
+        return Choice(CONTROL, "documents", None, self._unused(CONTROL, question, pool)[:size], question)
+
+    def by_words(self, series: str, pool: Sequence[Sampled], size: int, free: Collection[str] = ()) -> Choice:
+        """The records in `free` do not count towards `size`."""
         done = {item.doc for draw in self.book.imported(series) if draw.by == "words" for item in draw.items}
         whole = len(self._cells.read([pool_row("words", series)])[0]) < SIZES["words"]
-        weights = weights_by_words(pool, size, done, whole)
+        weights = weights_by_words(pool, size, done.union(free), whole)
         records = [record for record in pool if record.doc in weights and record.doc not in done]
-        return Choice(series, "words", None, records, weights=weights)
+        return Choice(series, "words", None, records, self.book.question(series), weights=weights)
 
     def by_judge(self, series: str, pool: Sequence[Sampled], size: int, proposals: Mapping[str, str]) -> Choice:
-        choice = Choice(series, "judge", None, [], proposals=dict(proposals))
-        unused = [record for record in self._unused(series, pool) if record.doc in proposals]
+        choice = Choice(series, "judge", None, [], self.book.question(series), proposals=dict(proposals))
+        unused = [record for record in self._unused(series, choice.question, pool) if record.doc in proposals]
         sizes = Counter(proposals.values())
         for proposal, quota in quotas(sizes, size).items():
             waiting = [record for record in unused if proposals[record.doc] == proposal]
@@ -115,10 +195,8 @@ class Drawer:
         self, series: str, target: float, by: By, crawl: str | None, proposals: Mapping[str, str] | None = None
     ) -> int:
         """How many more labels should bring the span down to `target`, going by those so far."""
-        labelled = Labelled(self.book.imported(series), self._hits(series), standing(self._rubric))
+        labelled = Labelled(self.book.imported(series), self.hits(series), standing(self._rubric))
         pooled = labelled.precision
-        if crawl is None and pooled and pooled.status(labelled.batches) == "rejected":
-            raise Pointless(f"it is already rejected, with a precision of at most {pooled.share()['high']:.0%}")
         own = labelled.by_words() if by == "words" else stratified([labelled.by_crawl[crawl]]) if crawl else pooled
         guide = own or pooled
         if guide is None or guide.estimate == 0:
@@ -132,39 +210,67 @@ class Drawer:
         more = max(needed, LEAST_LABELS) - have
         return more if more > 0 else LEAST_LABELS
 
-    def events(self, choices: Sequence[Choice], now: float) -> tuple[list[bytes], dict[str, str]]:
-        """The events that record a sheet, and the item on it for each record, in a shuffled order."""
-        docs = list({record.doc for choice in choices for record in choice.records})
-        random.SystemRandom().shuffle(docs)
-        names = {doc: f"v{labels.SHEET_VERSION}-{secrets.token_hex(6)}" for doc in docs}
-        events, times = [], Counter[str]()
-        for choice in choices:
-            id, hits, items = secrets.token_hex(6), self._hits(choice.series), []
+    def record(self, choices: Sequence[Choice], now: float) -> Drawn:
+        """A draw that leaves nothing to ask counts at once. Any other counts when its answers come back."""
+        events: list[bytes] = []
+        rows: dict[tuple[str, str | None], ToAsk] = {}
+        times = Counter[str]()
+        for place, choice in enumerate(choices):
+            id, question, items = secrets.token_hex(6), choice.question, []
+            asked = self.asked(question)
             for record in choice.records:
-                # A record that two findings drew is one row of the sheet, and an item of each.
-                name = labels.item_name(names[record.doc], times[record.doc])
+                name = f"v{labels.SHEET_VERSION}-{secrets.token_hex(6)}"
+                if record.doc not in asked:
+                    # Rows that would read the same are one row, with an item for each draw.
+                    row = rows.setdefault((record.doc, question.text and question.key), ToAsk(name, record, question))
+                    name = labels.item_name(row.item, times[row.item])
+                    times[row.item] += 1
                 items.append(
                     (name, (id, record.doc, record.crawl, record.id, record.pattern, record.doc in choice.extra))
                 )
-                times[record.doc] += 1
-            crawls = [short_hash(crawl) for crawl, count in hits.items() if count]
-            events.append(
-                encode(
-                    "draw",
-                    id=id,
-                    series=choice.series,
-                    by=choice.by,
-                    crawl=choice.crawl,
-                    at=now,
-                    rubric=self._rubric,
-                    crawls=crawls if len(crawls) <= _MOST_CRAWLS_LISTED else None,
-                    hits=sum(hits.values()),
-                    weights=choice.weights,
-                    proposals=choice.proposals,
-                )
-            )
+            reused = [record.doc for record in choice.records if record.doc in asked]
+            # Draws are ordered by their time, and strata by the first draw that could reach them.
+            events.append(self.draw_event(id, choice, now + place / 1000, reused))
             events += encode_split(items, lambda part: encode("drawn", items=dict(part)))
-        return events, names
+            events += self._from_ids(choice)
+            if len(reused) == len(items):
+                events.append(encode("labels", labels={}, draws=[id]))
+        return Drawn(events, random.SystemRandom().sample(list(rows.values()), len(rows)))
+
+    def draw_event(self, id: str, choice: Choice, now: float, reused: list[str], after: str | None = None) -> bytes:
+        hits = {
+            crawl: count
+            for crawl, count in self.hits(choice.series).items()
+            if count and (choice.frame is None or crawl in choice.frame)
+        }
+        return encode(
+            "draw",
+            id=id,
+            series=choice.series,
+            by=choice.by,
+            crawl=choice.crawl,
+            at=now,
+            rubric=self._rubric,
+            crawls=list(map(short_hash, hits)) if len(hits) <= _MOST_CRAWLS_LISTED else None,
+            hits=sum(hits.values()),
+            weights=choice.weights,
+            proposals=choice.proposals,
+            question=choice.question.text,
+            also=list(choice.question.keys[1:]),
+            reused=reused,
+            after=after,
+        )
+
+    def _from_ids(self, choice: Choice) -> list[bytes]:
+        """Gives a document the answers that came for its id before any sample held it."""
+        cells: dict[str, Sequence[str | float]] = {}
+        for record in choice.records:
+            for key in choice.question.keys if record.doc in self._by_id[choice.question] else ():
+                by_id, by_doc = about_id(record.id, key), about_doc(record.doc, key)
+                cells |= {answer_cell(by_doc, answer): tuple(answer) for answer in self.book.answers(by_id).values()}
+                cells |= {note_cell(by_doc, note): tuple(note) for note in self.book.notes(by_id)}
+        parts = encode_split(list(cells.items()), lambda part: encode("labels", labels=dict(part), draws=[]))
+        return list(parts) if cells else []
 
 
 def weights_by_words(pool: Sequence[Sampled], size: int, done: Collection[str], whole: bool) -> dict[str, int]:

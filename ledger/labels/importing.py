@@ -1,11 +1,26 @@
-"""Turns a filled-in label sheet, or one person's correction, into events."""
+"""Turns people's answers into events: from a sheet, by record id, or as one person's correction."""
 
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from assayline.ledger.labels.store import SHEET_VERSION, Item, Label, LabelAnswer, LabelBook, Mode, answer_cell
+from assayline.ledger.labels.store import (
+    SHEET_VERSION,
+    Item,
+    Label,
+    LabelAnswer,
+    LabelBook,
+    Mode,
+    Note,
+    Question,
+    about_doc,
+    about_id,
+    answer_cell,
+    note_cell,
+)
+from assayline.ledger.log.sampling import MAX_ID
+from assayline.schemas.config.judge import plain_label
 from assayline.schemas.config.ledger import RUBRIC
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
@@ -13,23 +28,49 @@ from assayline.schemas.events import encode, encode_split
 from assayline.schemas.label_sheet import SheetRows, read_label
 
 _LABELS: dict[str, Label] = {"defect": "defect", "clean": "clean"}
+_REPLIES: dict[str, Label] = {"yes": "defect", "no": "clean", "y": "defect", "n": "clean"}
+"""Only a stated question says what yes means."""
 ANONYMOUS = "anonymous"
+ELSEWHERE = "imported"
+"""Who made the labels that come by id and name nobody. They are a second opinion beside those of the sheets."""
 _ITEM = re.compile(rf"(v(\d{{1,9}})-\w+)(?:\.\d+)?(?:~({RUBRIC}))?(~shown)?")
 _MAX_ANNOTATOR = 200
 _MAX_REASON = 2000
+_MAX_NOTE = 10_000
 _PROBLEMS_SHOWN = 10
 
 
+class Given(NamedTuple):
+    """What one person said of one row."""
+
+    subjects: Sequence[str]
+    """The items of the row, or a name from `about_doc` or `about_id`."""
+    answer: LabelAnswer | None
+    note: Note | None = None
+
+
 class Imported(NamedTuple):
-    """A sheet's events, and how many of its rows were new, changed, already known or blank."""
+    """The events for some rows, and how many of them were new, changed, already known or blank."""
 
     events: list[bytes]
-    """Empty where the sheet holds nothing new."""
+    """Empty where the rows hold nothing new."""
     new: int
     changed: int
     known: int
     blank: int
     series: list[str]
+
+
+class ById(NamedTuple):
+    """What a file of labels by record id holds."""
+
+    given: list[Given]
+    docs: set[str]
+    """The sampled documents that it labels."""
+    ambiguous: list[str]
+    """Ids that several sampled documents have. Their labels are left out."""
+    unknown: list[str]
+    """Ids that no sampled document has. Their labels are kept for a later sample."""
 
 
 def reissued(item: Item, rubric: str, mode: Mode) -> str:
@@ -46,15 +87,26 @@ def _find(book: LabelBook, name: str) -> tuple[list[Item], str, Mode]:
     return items, found[3] or book.draws[items[0].draw].rubric, "shown" if found[4] else "blind"
 
 
-def _name(annotator: str | None) -> str:
+def name_of(annotator: str | None) -> str:
     return " ".join((annotator or "").split())[:_MAX_ANNOTATOR] or ANONYMOUS
 
 
-def _correction(item: Item, before: Label | None, after: LabelAnswer, reason: str, ruling: bool) -> bytes:
+def _meanings(question: Question) -> dict[str, Label]:
+    return _LABELS | (_REPLIES if question.text else {})
+
+
+def _note(row: Mapping[str, str], annotator: str) -> Note | None:
+    text = row.get("notes") or row.get("note") or ""
+    if len(text) > _MAX_NOTE:
+        raise UserError(f"its note is over the limit of {_MAX_NOTE:,} characters")
+    return Note(text, annotator) if text else None
+
+
+def _correction(subject: str, before: Label | None, after: LabelAnswer, reason: str, ruling: bool) -> bytes:
     return encode(
         "correction",
         id=secrets.token_hex(6),
-        item=item.name,
+        item=subject,
         before=before,
         after=after.label,
         reason=reason[:_MAX_REASON],
@@ -65,74 +117,134 @@ def _correction(item: Item, before: Label | None, after: LabelAnswer, reason: st
     )
 
 
-def _answers(
-    book: LabelBook, rows: SheetRows, sheet: str, annotator: str | None, now: float
-) -> Iterator[tuple[list[Item], LabelAnswer | None]]:
-    """Each row's items and answer. Raises, after the last, for all the rows that cannot be used."""
-    problems, seen = [], dict[str, tuple[int, Label]]()
+def _each_row(rows: SheetRows, file: str, read: Callable[[Mapping[str, str]], Given | None]) -> list[Given]:
+    """Raises, after the last, for all the rows that cannot be used."""
+    found, problems, seen = [], [], dict[str, tuple[int, Label]]()
     for number, row in rows:
-        if not row["item"] and not row["label"]:
-            continue
         try:
-            items, rubric, mode = _find(book, row["item"])
-            if not row["label"]:
-                yield items, None
+            if (given := read(row)) is None:
                 continue
-            answer = LabelAnswer(
-                read_label(row["label"], _LABELS), _name(row.get("annotator") or annotator), rubric, mode, now
-            )
-            first, label = seen.setdefault(answer_cell(items[0].name, answer), (number, answer.label))
-            if label != answer.label:
-                raise UserError(f"{answer.annotator} gives this item another label in row {first}")
-            if first == number:
-                yield items, answer
+            if answer := given.answer:
+                first, label = seen.setdefault(answer_cell(given.subjects[0], answer), (number, answer.label))
+                if label != answer.label:
+                    raise UserError(f"{answer.annotator} gives this item another label in row {first}")
+                if first != number:
+                    continue
+            found.append(given)
         except UserError as error:
-            problems.append(f"{sheet}, row {number}: {error}")
+            problems.append(f"{file}, row {number}: {error}")
     if problems:
         more = [f"and {len(problems) - _PROBLEMS_SHOWN} more rows"] if len(problems) > _PROBLEMS_SHOWN else []
         raise UserError("\n".join([*problems[:_PROBLEMS_SHOWN], *more, "Nothing of this sheet was imported."]))
+    return found
 
 
-def imported(
-    book: LabelBook, rows: SheetRows, sheet: str, now: float, annotator: str | None = None, reason: str | None = None
-) -> Imported:
-    """A label that its annotator has changed since the last import is a correction. A blank erases nothing."""
-    labels: dict[str, Sequence[str | float]] = {}
+def given_for(book: LabelBook, row: Mapping[str, str], annotator: str | None, now: float) -> Given:
+    """Reads `item` and `label`, and `annotator` and `notes` if they are there."""
+    items, rubric, mode = _find(book, row["item"])
+    who = name_of(row.get("annotator") or annotator)
+    label = read_label(row["label"], _meanings(book.asks[items[0].draw])) if row["label"] else None
+    return Given([item.name for item in items], label and LabelAnswer(label, who, rubric, mode, now), _note(row, who))
+
+
+def from_sheet(book: LabelBook, rows: SheetRows, sheet: str, now: float, annotator: str | None = None) -> list[Given]:
+    return _each_row(
+        rows, sheet, lambda row: given_for(book, row, annotator, now) if row["item"] or row["label"] else None
+    )
+
+
+def spellings(defect: Iterable[str], clean: Iterable[str]) -> dict[str, Label]:
+    """What a file's own words for the two labels mean."""
+    defects, cleans = set(map(plain_label, defect)), set(map(plain_label, clean))
+    if both := defects & cleans:
+        raise UserError(f"{min(both)!r} cannot mean both defect and clean")
+    return {word: "defect" if word in defects else "clean" for word in defects | cleans}
+
+
+def from_ids(
+    docs_by_id: Mapping[str, Collection[str]],
+    question: Question,
+    rows: SheetRows,
+    file: str,
+    words: Mapping[str, Label],
+    annotator: str | None,
+    rubric: str,
+    now: float,
+) -> ById:
+    """Labels that were made elsewhere. `words` come from `spellings`."""
+    found, meanings = ById([], set(), [], []), _meanings(question) | dict(words)
+
+    def read(row: Mapping[str, str]) -> Given | None:
+        id, who = row["id"][:MAX_ID], name_of(row.get("annotator") or annotator or ELSEWHERE)
+        if not id:
+            if row["label"]:
+                raise UserError("it has no id")
+            return None
+        if id not in docs_by_id:
+            id = re.sub(r"^(\d+)\.0$", r"\1", id)  # A column of whole numbers with a gap is saved as decimals.
+        try:
+            label = read_label(row["label"], meanings) if row["label"] else None
+        except UserError as error:
+            raise UserError(f"{error}; say what it means with --defect or --clean") from None
+        docs = docs_by_id.get(id, ())
+        if label and len(docs) != 1:
+            (found.ambiguous if docs else found.unknown).append(id)
+        if len(docs) > 1:
+            return None
+        found.docs.update(docs if label else ())
+        subject = about_doc(min(docs), question.key) if docs else about_id(id, question.key)
+        return Given([subject], label and LabelAnswer(label, who, rubric, "blind", now), _note(row, who))
+
+    given = _each_row(rows, file, read)
+    return ById(given, found.docs, list(dict.fromkeys(found.ambiguous)), list(dict.fromkeys(found.unknown)))
+
+
+def recorded(book: LabelBook, rows: Iterable[Given], reason: str) -> Imported:
+    """A label that its annotator has changed is a correction, for `reason`. A blank erases nothing."""
+    cells: dict[str, Sequence[str | float]] = {}
     corrections, draws, counts = [], set[str](), dict.fromkeys(("new", "changed", "known", "blank"), 0)
-    for items, answer in _answers(book, rows, sheet, annotator, now):
-        draws.update(item.draw for item in items)
-        kind = "blank"
-        for item in items:
-            if answer is None:
-                break
-            cell = answer_cell(item.name, answer)
-            earlier = next((given for given in item.answers if answer_cell(item.name, given) == cell), None)
-            kind = "new" if earlier is None else "known" if earlier.label == answer.label else "changed"
-            if kind != "known":
-                labels[cell] = tuple(answer._replace(at=earlier.at) if earlier else answer)
-            if earlier and kind == "changed":
-                corrections.append(_correction(item, earlier.label, answer, reason or f"changed in {sheet}", False))
-        counts[kind] += 1
+    for subjects, answer, note in rows:
+        draws.update(book.items[subject].draw for subject in subjects if subject in book.items)
+        cells |= {note_cell(subject, note): tuple(note) for subject in subjects if note and note not in book.notes(subject)}
+        if answer is None:
+            counts["blank"] += 1
+            continue
+        kinds, changed = set(), set[str]()
+        for subject in subjects:
+            earlier = book.cells_of(subject, answer)
+            other = {cell: before for cell, before in earlier.items() if before.label != answer.label}
+            kinds.add("changed" if other else "known" if earlier else "new")
+            if not earlier:
+                cells[answer_cell(subject, answer)] = tuple(answer)
+            cells |= {cell: tuple(answer._replace(at=before.at)) for cell, before in other.items()}
+            if other and not changed.issuperset(book.topics(subject)):
+                changed.update(book.topics(subject))
+                corrections.append(_correction(subject, min(other.values()).label, answer, reason, False))
+        counts[min(kinds, key=("changed", "new", "known").index)] += 1
     series = sorted({book.draws[draw].series for draw in draws})
     fresh = sorted(draw for draw in draws if not book.draws[draw].imported)
-    events = encode_split(list(labels.items()), lambda part: encode("labels", labels=dict(part), draws=fresh))
-    return Imported([*events, *corrections] if labels or fresh else [], series=series, **counts)
+    events = encode_split(list(cells.items()), lambda part: encode("labels", labels=dict(part), draws=fresh))
+    return Imported([*events, *corrections] if cells or fresh else [], series=series, **counts)
 
 
 def all_imported(book: LabelBook, rows: SheetRows) -> bool:
-    """Whether someone has given each of these labels."""
+    """Whether someone has given each of these labels and notes."""
+
+    def is_known(row: Mapping[str, str]) -> bool:
+        (subject, *_), answer, note = given_for(book, row, None, 0)
+        same = (
+            given
+            for given in book.items[subject].answers
+            if answer and (given.label, given.rubric, given.mode) == (answer.label, answer.rubric, answer.mode)
+        )
+        return (
+            answer is None or any(row.get("annotator", "").casefold() in ("", given.annotator.casefold()) for given in same)
+        ) and (note is None or any(known.text == note.text for known in book.notes(subject)))
+
     try:
-        found = [(_find(book, row["item"]), read_label(row["label"], _LABELS)) for _, row in rows]
+        return all(is_known(row) for _, row in rows if row["label"] or row.get("notes"))
     except UserError:
         return False
-    return all(
-        any(
-            (given.label, given.rubric, given.mode) == (label, rubric, mode)
-            and row.get("annotator", "").casefold() in ("", given.annotator.casefold())
-            for given in items[0].answers
-        )
-        for ((items, rubric, mode), label), (_, row) in zip(found, rows, strict=True)
-    )
 
 
 def corrected(
@@ -140,13 +252,13 @@ def corrected(
 ) -> tuple[list[bytes], list[str]]:
     """A label that stands above the sheets', and the series that it bears on."""
     items = _find(book, item)[0]
-    answer = LabelAnswer(read_label(label.strip(), _LABELS), _name(annotator), rubric, "blind", now)
+    answer = LabelAnswer(read_label(label.strip(), _meanings(book.asks[items[0].draw])), name_of(annotator), rubric, "blind", now)
     if not reason.strip():
         raise UserError("a correction needs a reason")
     if not book.draws[items[0].draw].imported:
         raise UserError(f"the sheet that holds {item} has not been imported; put the label in the sheet")
     events = [
-        _correction(copy, before and before.label, answer, reason, True)
+        _correction(copy.name, before and before.label, answer, reason, True)
         for copy in items
         if (before := copy.standing(rubric)) is not copy.ruling or not before or before[:3] != answer[:3]
     ]

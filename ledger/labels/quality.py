@@ -7,7 +7,8 @@ from typing import TypedDict
 
 from assayline.ledger.labels.mass import Labelled, LabelOf, MassFigures, standing
 from assayline.ledger.labels.store import Draw, Item, Label, LabelAnswer, LabelBook
-from assayline.ledger.stats import Agreement, Share, agreement
+from assayline.ledger.log.sampling import CONTROL
+from assayline.ledger.stats import Agreement, Share, agreement, share
 
 _RELABEL_ABOVE = 1 / 3
 
@@ -52,9 +53,24 @@ class Corrections(TypedDict):
     before: MassFigures
 
 
+class ItemNote(TypedDict):
+    """What someone wrote beside an item."""
+
+    item: str
+    id: str
+    annotator: str
+    note: str
+
+
 class LabelQuality(Recovery):
     """How far a series' labels can be trusted."""
 
+    question: str | None
+    reused: int
+    """Of the items, those that took an answer which was already known."""
+    base_rate: Share | None
+    """The share of defects among the control rows that were asked the same question."""
+    notes: list[ItemNote]
     batches: int
     waiting: int
     """Items on sheets that have not come back."""
@@ -109,7 +125,7 @@ def label_quality(
     book: LabelBook, series: str, labelled: Labelled, hits: Mapping[str, int], records: int, rubric: str
 ) -> LabelQuality:
     draws, precision = book.imported(series), labelled.precision
-    items = [item for draw in draws for item in draw.items]
+    items = list({item.doc: item for draw in reversed(draws) for item in draw.items}.values())
     rubrics = [answer.rubric for item in items if (answer := item.standing(rubric))]
     old = sum(used != rubric for used in rubrics) / len(rubrics) if rubrics else None
     pairs = {item.name: pair for item in items if (pair := _two_annotators(item, rubric))}
@@ -120,8 +136,16 @@ def label_quality(
     unknown = [0.0, 1.0] if labelled.draws else None
     return {
         **_recovery(labelled.draws, rubric),
+        "question": book.question(series).text,
+        "reused": len({doc for draw in draws for doc in draw.reused}),
+        "base_rate": _base_rate(book, series, rubric),
+        "notes": [
+            {"item": item.name, "id": item.id, "annotator": note.annotator, "note": note.text}
+            for item in items
+            for note in item.notes
+        ],
         "batches": labelled.batches,
-        "waiting": sum(len(draw.items) for draw in waiting),
+        "waiting": sum(len(draw.items) - len(draw.reused) for draw in waiting),
         "arms": {
             by: _recovery([draw for draw in draws if draw.by == by], rubric)
             for by in sorted({draw.by for draw in draws})
@@ -150,6 +174,18 @@ def label_quality(
     }
 
 
+def _base_rate(book: LabelBook, series: str, rubric: str) -> Share | None:
+    key = book.question(series).key
+    answers = {
+        item.doc: answer.label
+        for draw in book.draws.values()
+        if draw.series == CONTROL and draw.imported and key in book.asks[draw.id].keys
+        for item in draw.items
+        if (answer := item.standing(rubric))
+    }
+    return share(list(answers.values()).count("defect"), len(answers))
+
+
 def _views(
     draws: Sequence[Draw], labelled: Labelled, proposals: Mapping[str, str], hits: Mapping[str, int], records: int
 ) -> list[RubricView]:
@@ -175,14 +211,24 @@ def _views(
 def _corrections(
     book: LabelBook, series: str, hits: Mapping[str, int], records: int, rubric: str
 ) -> Corrections | None:
-    changes = [change for change in book.corrections if book.draws[book.items[change["item"]].draw].series == series]
-    if not changes:
+    if not book.corrections:
         return None
-    first = {change["item"]: change["before"] for change in reversed(changes)}
+    docs = {topic: item.doc for draw in book.imported(series) for item in draw.items for topic in book.topics(item.name)}
+    # A row that two draws share is corrected once for each.
+    found = {
+        (docs[topic], change["at"]): change
+        for change in book.corrections
+        for topic in book.topics(change["item"])
+        if topic in docs
+    }
+    if not found:
+        return None
+    changes = found.values()
+    first = {doc: change["before"] for (doc, _), change in reversed(found.items())}
     now = standing(rubric)
 
     def before(item: Item) -> bool | None:
-        return (first[item.name] and first[item.name] == "defect") if item.name in first else now(item)
+        return (first[item.doc] and first[item.doc] == "defect") if item.doc in first else now(item)
 
     return {
         "changes": [

@@ -1,13 +1,22 @@
-"""The label book as the table holds it: draws, their items, and what people said of each."""
+"""The label book as the table holds it: draws, their items, and what people said.
 
+An answer belongs to a document and a question. Every item of that document and question has it, on whichever sheet
+it was given.
+"""
+
+import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from typing import Literal, NamedTuple
 
 import orjson
+import xxhash
 
+from assayline.ledger.log.events import short_hash
+from assayline.ledger.log.sampling import CONTROL
+from assayline.schemas.events import SeriesDefinition
 from assayline.schemas.label_events import CorrectionEvent
 
 ROWS = ("draws", "drawn", "imported", "labels", "corrections")
@@ -29,6 +38,35 @@ class LabelAnswer(NamedTuple):
     at: float
 
 
+class Note(NamedTuple):
+    """What a person wrote beside an item, with or without a label."""
+
+    text: str
+    annotator: str
+
+
+class Question(NamedTuple):
+    """What is asked of a document."""
+
+    text: str | None
+    """None for the implicit question of a finding that states none."""
+    keys: tuple[str, ...]
+    """What its answers are kept under. Only control rows have several: they also answer the implicit questions of
+    the findings that they were mixed with."""
+
+    @classmethod
+    def of(cls, finding: str, text: str | None, also: Iterable[str] = ()) -> "Question":
+        """Letter case, spacing and Unicode form make no other question."""
+        plain = " ".join(unicodedata.normalize("NFKC", text or "").casefold().split())
+        if not plain:
+            return cls(None, (f"of:{finding}", *also))
+        return cls(text, (xxhash.xxh3_64_hexdigest(plain.encode()),))
+
+    @property
+    def key(self) -> str:
+        return self.keys[0]
+
+
 @dataclass(slots=True)
 class Item:
     """A record on a label sheet, and what people said of it."""
@@ -45,6 +83,7 @@ class Item:
     """Earliest first."""
     ruling: LabelAnswer | None = None
     """The last correction that a person made by `labels correct`."""
+    notes: list[Note] = field(default_factory=list)
 
     def standing(self, rubric: str) -> LabelAnswer | None:
         """The label that counts: a correction, or else the first blind one under the newest rubric."""
@@ -76,12 +115,40 @@ class Draw:
     """By words: how often each record has come up, in this draw and the earlier ones."""
     proposals: dict[str, str]
     """By the judge: `defect`, `clean` or `split` for each record that it read."""
+    question: str | None = None
+    """As the sheet put it. None for the finding's implicit question."""
+    also: list[str] = field(default_factory=list)
+    """For control rows, the keys of the implicit questions that they answer too."""
+    reused: list[str] = field(default_factory=list)
+    """The records that had been asked about already, and so were on no sheet."""
+    after: str | None = None
+    """In a draw of no items: the series' sample starts after this record, as its selector was fitted to those before."""
     imported: bool = False
     items: list[Item] = field(default_factory=list)
 
 
-def answer_cell(item: str, answer: LabelAnswer) -> str:
-    return f"{item}|{answer.mode}|{answer.rubric}|{answer.annotator.casefold()}"
+def voice(answer: LabelAnswer) -> str:
+    """A document and question have one answer for each of these."""
+    return f"{answer.mode}|{answer.rubric}|{answer.annotator.casefold()}"
+
+
+def answer_cell(subject: str, answer: LabelAnswer) -> str:
+    """`subject` is an item's name, or comes from `about_doc` or `about_id`."""
+    return f"{subject}|{voice(answer)}"
+
+
+def note_cell(subject: str, note: Note) -> str:
+    return f"{subject}|note|{note.annotator.casefold()}"
+
+
+def about_doc(doc: str, key: str) -> str:
+    """Names a sampled document and a question."""
+    return f"@{doc}/{key}"
+
+
+def about_id(id: str, key: str) -> str:
+    """Names a question and a record that is known only by its id."""
+    return f"#{short_hash(id)}/{key}"
 
 
 def item_name(name: str, number: int) -> str:
@@ -90,39 +157,113 @@ def item_name(name: str, number: int) -> str:
 
 
 class LabelBook:
-    """Every draw, item, answer and correction in the table."""
+    """Every draw, item, answer and correction in the table. `rows` holds `ROWS` and `series`."""
 
     def __init__(self, rows: Mapping[str, Mapping[str, str]]) -> None:
+        self._defined: dict[str, SeriesDefinition] = {
+            series: orjson.loads(text) for series, text in rows.get("series", {}).items()
+        }
         draws = sorted(
             (Draw(**orjson.loads(text)) for text in rows["draws"].values()), key=lambda draw: (draw.at, draw.id)
         )
-        self.draws = {draw.id: draw for draw in draws}
-        self.of_series: defaultdict[str, list[Draw]] = defaultdict(list)
-        for draw in draws:
+        self.starts_after = {draw.series: draw.after for draw in draws if draw.after}
+        self.draws = {draw.id: draw for draw in draws if not draw.after}
+        self.asks = {draw.id: Question.of(self.finding_of(draw.series), draw.question, draw.also) for draw in draws}
+        """The question of each draw."""
+        self._asking: defaultdict[tuple[str, str], list[Draw]] = defaultdict(list)
+        for draw in self.draws.values():
             draw.imported = draw.id in rows["imported"]
-            self.of_series[draw.series].append(draw)
+            self._asking[draw.series, self.asks[draw.id].key].append(draw)
+        self.of_series = {
+            series: found for (series, key), found in self._asking.items() if key == self.question(series).key
+        }
+        """Each series' draws under the question that it asks now."""
         self.items = {name: Item(name, *orjson.loads(text)) for name, text in sorted(rows["drawn"].items())}
         for item in self.items.values():
             self.draws[item.draw].items.append(item)
-        answers = [(LabelAnswer(*orjson.loads(text)), cell) for cell, text in rows["labels"].items()]
-        for answer, cell in sorted(answers, key=lambda pair: (pair[0].at, pair[1])):
-            self.items[cell.partition("|")[0]].answers.append(answer)
+        self._answers: defaultdict[str, dict[str, LabelAnswer]] = defaultdict(dict)
+        self._notes: defaultdict[str, list[Note]] = defaultdict(list)
+        for cell, text in sorted(rows["labels"].items()):
+            subject, kind, _ = cell.split("|", 2)
+            for topic in self.topics(subject):
+                if kind == "note":
+                    self._notes[topic].append(Note(*orjson.loads(text)))
+                else:
+                    self._answers[topic][cell] = LabelAnswer(*orjson.loads(text))
         corrections: list[CorrectionEvent] = [orjson.loads(text) for text in rows["corrections"].values()]
         self.corrections = sorted(corrections, key=lambda correction: (correction["at"], correction["id"]))
-        for correction in self.corrections:
-            if correction["ruling"]:
-                item = self.items[correction["item"]]
-                item.ruling = LabelAnswer(
-                    correction["after"], correction["annotator"], correction["rubric"], "blind", correction["at"]
-                )
+        self._rulings = {
+            topic: LabelAnswer(ruling["after"], ruling["annotator"], ruling["rubric"], "blind", ruling["at"])
+            for ruling in self.corrections
+            if ruling["ruling"]
+            for topic in self.topics(ruling["item"])
+        }
+        for item in self.items.values():
+            topics = self.topics(item.name)
+            item.answers, item.notes = list(self.answers(item.name).values()), self.notes(item.name)
+            rulings = (self._rulings[topic] for topic in topics if topic in self._rulings)
+            item.ruling = max(rulings, key=lambda ruling: ruling.at, default=None)
+
+    def finding_of(self, series: str) -> str:
+        return self._defined[series]["id"] if series in self._defined else series
+
+    def question(self, series: str) -> Question:
+        """What the series asks now. For the control sample, that is what its last sheet asked."""
+        if series == CONTROL and (draws := [draw for draw in self.draws.values() if draw.series == CONTROL]):
+            return self.asks[max(draws, key=lambda draw: (draw.imported, draw.at)).id]
+        defined = self._defined.get(series)
+        return Question.of(self.finding_of(series), defined.get("question") if defined else None)
+
+    def topics(self, subject: str) -> list[str]:
+        """The document and each question that an answer under this subject speaks of."""
+        if item := self.items.get(subject):
+            return [about_doc(item.doc, key) for key in self.asks[item.draw].keys]
+        return [subject]
+
+    def answers(self, subject: str) -> dict[str, LabelAnswer]:
+        """By the cell that holds each, earliest first. One who answered twice is held to the first answer."""
+        given = [pair for topic in self.topics(subject) for pair in self._answers.get(topic, {}).items()]
+        first: dict[str, tuple[str, LabelAnswer]] = {}
+        for cell, answer in sorted(given, key=lambda pair: (pair[1].at, voice(pair[1]), pair[0])):
+            first.setdefault(voice(answer), (cell, answer))
+        return dict(first.values())
+
+    def cells_of(self, subject: str, answer: LabelAnswer) -> dict[str, LabelAnswer]:
+        """Every cell that holds what this annotator said before, in this mode and under this rubric."""
+        given = (pair for topic in self.topics(subject) for pair in self._answers.get(topic, {}).items())
+        return {cell: earlier for cell, earlier in given if voice(earlier) == voice(answer)}
+
+    def notes(self, subject: str) -> list[Note]:
+        return list(dict.fromkeys(note for topic in self.topics(subject) for note in self._notes.get(topic, ())))
+
+    def answered(self, question: Question, mark: Literal["@", "#"] = "@") -> set[str]:
+        """The documents that have an answer; or with `#`, the hashes of the ids that have one."""
+        parts = (topic.partition("/") for topic in (*self._answers, *self._rulings))
+        return {name[1:] for name, _, key in parts if name[0] == mark and key in question.keys}
+
+    def asked(self, question: Question) -> set[str]:
+        """The documents that have an answer, or came back blank."""
+        return self.answered(question) | self.on_sheets(question, imported=True)
+
+    def on_sheets(self, question: Question, imported: bool) -> set[str]:
+        """The documents on the sheets that have come back, or on those that have not."""
+        return {
+            doc
+            for draw in self.draws.values()
+            if draw.imported == imported and not set(question.keys).isdisjoint(self.asks[draw.id].keys)
+            for doc in {item.doc for item in draw.items}.difference(draw.reused)
+        }
 
     def on_row(self, name: str) -> list[Item]:
         """The items that share the row of a sheet that has this name."""
         names = takewhile(self.items.__contains__, (item_name(name, number) for number in count()))
         return [self.items[found] for found in names]
 
+    def asking(self, series: str, question: Question) -> Sequence[Draw]:
+        return self._asking.get((series, question.key), ())
+
     def imported(self, series: str) -> list[Draw]:
-        """A sheet counts only once it has come back."""
+        """A sheet counts only once it has come back. Labels that were reused are draws like any other."""
         return [draw for draw in self.of_series.get(series, ()) if draw.imported]
 
     def proposals(self, series: str) -> dict[str, str]:

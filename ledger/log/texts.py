@@ -15,6 +15,7 @@ from assayline.schemas.shapes.reading import read_example
 
 STORED = ("text", "prompt", "response", "messages", "solution", "tests")
 _MAX_FIELD = 8000
+_MAX_URL = 2000
 _MAX_CELL = 30_000
 """Within what a spreadsheet's cell can hold."""
 _END_TURNS = 30
@@ -48,7 +49,9 @@ def stored_text(data: Data, mapped: Collection[str] = ()) -> bytes:
         fields = _with_example(fields, read_example(data, mapped))
     fields = {field: _shortened(value) for field, value in fields.items()}
     fields = fields or {"text": _clipped(orjson.dumps(data, default=str).decode())}
-    return orjson.dumps({"version": VERSION, "fields": fields}, default=str)
+    url = reader.named("url")[0]
+    source = {"url": url[:_MAX_URL]} if isinstance(url, str) else {}
+    return orjson.dumps({"version": VERSION, "fields": fields, **source}, default=str)
 
 
 def _with_example(fields: Data, example: Example) -> Data:
@@ -66,6 +69,11 @@ def _with_example(fields: Data, example: Example) -> Data:
 def read_text(stored: bytes) -> Data:
     fields: Data = decode(stored)["fields"]
     return fields
+
+
+def read_url(stored: bytes) -> str | None:
+    url: str | None = decode(stored).get("url")
+    return url
 
 
 def _turn(message: Data) -> tuple[object, str]:

@@ -2,9 +2,11 @@ import pytest
 from pytest import approx
 
 from assayline.console.actions import labelling
-from assayline.ledger.stats import wilson
+from assayline.ledger.stats import sample_size, wilson
 from assayline.schemas.errors import UserError
 from tests.ledger.harness import Ledger, fill, labels, rows_of, truth
+
+COLUMNS = ["item", "text", "label", "annotator", "question", "url", "notes"]
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def numbers(sheet):
 def test_a_sheet_is_blind_and_mixes_in_the_control(ledger, sheet):
     ledger.draw(sheet, "f", size=30, control=60)
     rows = rows_of(sheet)
-    assert list(rows[0]) == ["item", "text", "label", "annotator"]
+    assert list(rows[0]) == COLUMNS
     assert len({*numbers(sheet)}) == len(rows) and not any(row["label"] for row in rows)
     ledger.label(sheet, truth)
     books = ledger.report()
@@ -140,12 +142,11 @@ def test_span_solves_for_the_sample(ledger, sheet):
     assert "its span is already 1.72" in ledger.draw(sheet, "f", span=2).notes[0]
 
 
-def test_more_labels_are_pointless_once_rejected(ledger, sheet):
-    ledger.draw(sheet, "f", size=14)
-    ledger.label(sheet, labels(1, 14))
-    drawn = ledger.draw(sheet.with_name("more.csv"), "f", span=1.2)
-    assert (drawn.items, sheet.with_name("more.csv").exists()) == (0, False)
-    assert "already rejected" in drawn.notes[0]
+def test_a_rejected_finding_can_still_be_measured_closely(ledger, sheet):
+    ledger.draw(sheet, "f", size=40)
+    ledger.label(sheet, labels(8, 40))
+    assert ledger.finding("f")["status"] == "rejected"
+    assert ledger.draw(sheet, "f", span=2).items == sample_size(0.2, 2) - 40
 
 
 def test_a_second_annotator_gives_kappa_and_no_more_labels(ledger, sheet):
@@ -191,7 +192,7 @@ def test_judge_assisted_labels_and_adjudication(sheet):
 
     ledger = Ledger({"f": "n < 1000"}, judge={"rules": "opening"}).feed(map(row, range(1100)))
     assert ledger.draw(sheet, "f", size=80, by="judge").items == 80
-    assert list(rows_of(sheet)[0]) == ["item", "text", "label", "annotator"]
+    assert list(rows_of(sheet)[0]) == COLUMNS
     ledger.label(sheet, truth)
     finding = ledger.finding("f")
     assert finding["precision"]["low"] < 0.75 < finding["precision"]["high"]
