@@ -37,6 +37,8 @@ class SheetRequest:
     by: By = "documents"
     crawl: str | None = None
     control: int = 0
+    fresh: bool = False
+    """Whether the findings' samples start anew, after the documents that have been labelled."""
 
     def __post_init__(self) -> None:
         if not self.findings and not self.control:
@@ -45,6 +47,10 @@ class SheetRequest:
             raise UserError("give either -n or --span")
         if self.span is not None and not self.span > 1:
             raise UserError("--span is the interval's high end over its low end, so it is above 1")
+        if self.fresh and (self.by == "words" or self.crawl is not None or not self.findings):
+            raise UserError(
+                "--fresh starts a finding's whole sample anew; give --finding, and no --crawl or --by words"
+            )
         if self.crawl is not None and (self.by != "documents" or self.control):
             raise UserError(f"--crawl cannot be used with {'--control' if self.control else f'--by {self.by}'}")
 
@@ -149,6 +155,7 @@ def choose(results: Results, request: SheetRequest, beside: Path, show: Progress
     drawer, sheet, choices = _drawer(results), Sheet(), []
     _check_questions(results, drawer, request.findings)
     texts: dict[str, bytes] = {}
+    restarts = _start_anew(drawer, request.findings, sheet) if request.fresh else []
 
     def with_text(pick: Callable[[Sequence[Sampled]], Choice], pool: Sequence[Sampled]) -> Choice:
         # Texts go missing by when they arrived, so passing over one would favour early records. Stop at it.
@@ -201,7 +208,21 @@ def choose(results: Results, request: SheetRequest, beside: Path, show: Progress
         raise UserError("no sampled record with a text is left to draw; `labels review` writes drawn items again")
     events, rows = drawer.record(drawn, time.time())
     sheet.items = len(rows)
-    return Chosen(events, [_asked(drawer, row.item, texts[row.record.doc], row.question) for row in rows], sheet)
+    return Chosen(
+        restarts + events, [_asked(drawer, row.item, texts[row.record.doc], row.question) for row in rows], sheet
+    )
+
+
+def _start_anew(drawer: Drawer, findings: Collection[str], sheet: Sheet) -> list[bytes]:
+    events = []
+    for finding in dict.fromkeys(findings):
+        series = drawer.counts.series_of(finding)
+        draws = drawer.book.imported(series)
+        if pooled := [item.doc for draw in draws if draw.by != "words" and not draw.crawl for item in draw.items]:
+            earlier = {item.doc for draw in draws for item in draw.items}
+            sheet.notes.append(f"{finding}: its figures no longer use the {len(earlier)} items drawn so far.")
+            events.append(drawer.start_after(series, max(pooled), time.time()))
+    return events
 
 
 def _describe(sheet: Sheet, drawer: Drawer, name: str, choice: Choice, wanted: int) -> None:
@@ -291,7 +312,8 @@ def share_answers(results: Results, series: Collection[str], own: bool = False) 
     findings = [
         finding
         for finding, name in drawer.counts.findings.items()
-        if (own or name not in series) and drawer.book.question(name).key in keys
+        if (own or name not in series)
+        and drawer.book.question(name).key in keys
         # A finding whose own sheet is out takes them in with it.
         and (own or all(draw.imported for draw in drawer.book.of_series.get(name, [])[-1:]))
     ]
@@ -304,7 +326,7 @@ def share_answers(results: Results, series: Collection[str], own: bool = False) 
 def import_sheet(results: Results, path: Path, annotator: str | None, reason: str | None) -> sheets.Imported:
     try:
         rows = read_label_sheet(path)
-    except UserError as error:
+    except UserError:
         with suppress(UserError):
             if read_labels_by_id(path):
                 error = UserError(f"{path} holds labels by record id; say whose question they answer with --finding")

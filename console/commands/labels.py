@@ -41,7 +41,12 @@ def draw(
         typer.Option(help="Uniformly, in proportion to words, or in strata by the configured judge's verdict."),
     ] = ByOption.documents,
     in_crawl: Annotated[str | None, typer.Option("--crawl", metavar="ID", help="Only from this crawl.")] = None,
-    control: Annotated[int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records, for each question.")] = 0,
+    control: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records, for each question.")
+    ] = 0,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start a new sample, for a selector that was chosen by looking at labels.")
+    ] = False,
     config_file: ConfigFile = None,
     from_dir: FromDir = None,
 ) -> None:
@@ -51,7 +56,7 @@ def draw(
     from assayline.console.views import labels as view
     from assayline.console.views.terminal import progress
 
-    request = labelling.SheetRequest(finding or (), size, span, by.value, in_crawl, control)
+    request = labelling.SheetRequest(finding or (), size, span, by.value, in_crawl, control, fresh)
     with open_results(config_file, from_dir, reread=True) as results:
         with progress("Drawing") as show:
             sheet = labelling.draw(results, request, out, show)

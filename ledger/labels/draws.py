@@ -135,7 +135,9 @@ class Drawer:
         cells = {record[:2]: record for record in self._read(rows) if crawl in (None, record.crawl)}
         found = [cells[cell] for cell in sorted(cells)]
         # An erased record keeps its label, and needs no text for it.
-        erased = self.counts.rows["erased"].keys() - (() if series == CONTROL else self.asked(self.book.question(series)))
+        erased = self.counts.rows["erased"].keys() - (
+            () if series == CONTROL else self.asked(self.book.question(series))
+        )
         after = "" if by == "words" else self.book.starts_after.get(series, "")
         return [
             record
@@ -230,14 +232,21 @@ class Drawer:
                 )
             reused = [record.doc for record in choice.records if record.doc in asked]
             # Draws are ordered by their time, and strata by the first draw that could reach them.
-            events.append(self.draw_event(id, choice, now + place / 1000, reused))
+            events.append(self._draw_event(id, choice, now + (place + 1) / 1000, reused))
             events += encode_split(items, lambda part: encode("drawn", items=dict(part)))
             events += self._from_ids(choice)
             if len(reused) == len(items):
                 events.append(encode("labels", labels={}, draws=[id]))
         return Drawn(events, random.SystemRandom().sample(list(rows.values()), len(rows)))
 
-    def draw_event(self, id: str, choice: Choice, now: float, reused: list[str], after: str | None = None) -> bytes:
+    def start_after(self, series: str, doc: str, now: float) -> bytes:
+        """The event that starts the series' sample anew, after this document. What is drawn next goes by it."""
+        question = self.book.question(series)
+        self.book.starts_after[series] = doc
+        self.book.forget(series)
+        return self._draw_event(secrets.token_hex(6), Choice(series, "documents", None, [], question), now, [], doc)
+
+    def _draw_event(self, id: str, choice: Choice, now: float, reused: list[str], after: str | None = None) -> bytes:
         hits = {
             crawl: count
             for crawl, count in self.hits(choice.series).items()

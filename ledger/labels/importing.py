@@ -205,7 +205,9 @@ def recorded(book: LabelBook, rows: Iterable[Given], reason: str) -> Imported:
     corrections, draws, counts = [], set[str](), dict.fromkeys(("new", "changed", "known", "blank"), 0)
     for subjects, answer, note in rows:
         draws.update(book.items[subject].draw for subject in subjects if subject in book.items)
-        cells |= {note_cell(subject, note): tuple(note) for subject in subjects if note and note not in book.notes(subject)}
+        cells |= {
+            note_cell(subject, note): tuple(note) for subject in subjects if note and note not in book.notes(subject)
+        }
         if answer is None:
             counts["blank"] += 1
             continue
@@ -238,7 +240,8 @@ def all_imported(book: LabelBook, rows: SheetRows) -> bool:
             if answer and (given.label, given.rubric, given.mode) == (answer.label, answer.rubric, answer.mode)
         )
         return (
-            answer is None or any(row.get("annotator", "").casefold() in ("", given.annotator.casefold()) for given in same)
+            answer is None
+            or any(row.get("annotator", "").casefold() in ("", given.annotator.casefold()) for given in same)
         ) and (note is None or any(known.text == note.text for known in book.notes(subject)))
 
     try:
@@ -252,7 +255,9 @@ def corrected(
 ) -> tuple[list[bytes], list[str]]:
     """A label that stands above the sheets', and the series that it bears on."""
     items = _find(book, item)[0]
-    answer = LabelAnswer(read_label(label.strip(), _meanings(book.asks[items[0].draw])), name_of(annotator), rubric, "blind", now)
+    answer = LabelAnswer(
+        read_label(label.strip(), _meanings(book.asks[items[0].draw])), name_of(annotator), rubric, "blind", now
+    )
     if not reason.strip():
         raise UserError("a correction needs a reason")
     if not book.draws[items[0].draw].imported:

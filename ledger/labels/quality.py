@@ -213,7 +213,9 @@ def _corrections(
 ) -> Corrections | None:
     if not book.corrections:
         return None
-    docs = {topic: item.doc for draw in book.imported(series) for item in draw.items for topic in book.topics(item.name)}
+    docs = {
+        topic: item.doc for draw in book.imported(series) for item in draw.items for topic in book.topics(item.name)
+    }
     # A row that two draws share is corrected once for each.
     found = {
         (docs[topic], change["at"]): change

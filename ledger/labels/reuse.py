@@ -4,7 +4,6 @@ All pools are in the order of one salted hash, so a narrowed selector's pool sta
 that it still matches. What is reused is recorded as draws that need no sheet.
 """
 
-import secrets
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -33,6 +32,8 @@ class Reuse(NamedTuple):
     """How many its figures do not use."""
     fitted: bool = False
     """Whether its selector was found to be fitted to the labelled documents."""
+    rescanned: bool = False
+    """Whether its selector may have been written after the labels were made."""
 
     def __str__(self) -> str:
         if self.fitted:
@@ -41,7 +42,8 @@ class Reuse(NamedTuple):
                 "labelled clean than of the other hits, so those labels would flatter it. Draw a new sample."
             )
         rest = f"; {self.unused} not, as its fair sample does not reach them" if self.unused else ""
-        return f"{self.reused} labels reused{rest}."
+        caution = " If you chose the selector by looking at them, they flatter it: use `labels draw --fresh`."
+        return f"{self.reused} labels reused{rest}." + (caution if self.reused and self.rescanned else "")
 
 
 class Carried(NamedTuple):
@@ -56,15 +58,16 @@ def carry_over(cells: Cells, rubric: str, now: float) -> Carried:
     drawer = Drawer(cells, rubric)
     if not drawer.book.draws and not drawer.counts.rows["labels"]:
         return Carried([], {})
-    events, fitted = list(_new_patterns(drawer)), set()
+    events, fitted, handed_down = list(_new_patterns(drawer)), set(), set(drawer.book.starts_after.values())
     for finding, series in drawer.counts.findings.items():
         if after := _fitted_up_to(drawer, series, rubric):
-            nothing = Choice(series, "documents", None, [], drawer.book.question(series))
-            events.append(drawer.draw_event(secrets.token_hex(6), nothing, now, [], after))
-            drawer.book.starts_after[series] = after
-            fitted.add(finding)
+            events.append(drawer.start_after(series, after, now))
+            if after not in handed_down:
+                fitted.add(finding)
     taken = take_known(drawer, drawer.counts.findings, now)
-    counts = {finding: reuse._replace(fitted=finding in fitted) for finding, reuse in taken.counts.items()}
+    counts = {
+        finding: reuse._replace(fitted=finding in fitted, rescanned=True) for finding, reuse in taken.counts.items()
+    }
     return Carried(events + taken.events, counts)
 
 

@@ -122,7 +122,8 @@ class Draw:
     reused: list[str] = field(default_factory=list)
     """The records that had been asked about already, and so were on no sheet."""
     after: str | None = None
-    """In a draw of no items: the series' sample starts after this record, as its selector was fitted to those before."""
+    """In a draw of no items: the series' sample starts anew after this record, as its selector may be fitted to
+    those before."""
     imported: bool = False
     items: list[Item] = field(default_factory=list)
 
@@ -167,13 +168,18 @@ class LabelBook:
             (Draw(**orjson.loads(text)) for text in rows["draws"].values()), key=lambda draw: (draw.at, draw.id)
         )
         self.starts_after = {draw.series: draw.after for draw in draws if draw.after}
+        """For a series whose sample was started anew, the last record that it leaves out."""
         self.draws = {draw.id: draw for draw in draws if not draw.after}
         self.asks = {draw.id: Question.of(self.finding_of(draw.series), draw.question, draw.also) for draw in draws}
         """The question of each draw."""
         self._asking: defaultdict[tuple[str, str], list[Draw]] = defaultdict(list)
-        for draw in self.draws.values():
+        for draw in draws:
             draw.imported = draw.id in rows["imported"]
-            self._asking[draw.series, self.asks[draw.id].key].append(draw)
+            asking = self._asking[draw.series, self.asks[draw.id].key]
+            if draw.after:
+                asking.clear()
+            else:
+                asking.append(draw)
         self.of_series = {
             series: found for (series, key), found in self._asking.items() if key == self.question(series).key
         }
@@ -261,6 +267,10 @@ class LabelBook:
 
     def asking(self, series: str, question: Question) -> Sequence[Draw]:
         return self._asking.get((series, question.key), ())
+
+    def forget(self, series: str) -> None:
+        """Leaves the series with no draws. Their answers stay known."""
+        self.of_series.get(series, []).clear()
 
     def imported(self, series: str) -> list[Draw]:
         """A sheet counts only once it has come back. Labels that were reused are draws like any other."""
