@@ -1,0 +1,50 @@
+"""Writes selectors that survive a terminal, the clipboard and YAML, whatever the corpus holds."""
+
+import json
+import re
+from itertools import groupby
+from typing import NamedTuple
+
+from assayline.ledger.selectors.sql import literal
+
+_WILDCARD = re.compile(r"[%_]")
+
+
+class TextColumn(NamedTuple):
+    name: str
+    nested: bool = False
+    """Whether it holds a list or an object, which a selector searches as JSON."""
+
+    @property
+    def sql(self) -> str:
+        return f"{self.name}::VARCHAR" if self.nested else self.name
+
+    def holding(self, passage: str) -> str:
+        return containing(self.sql, json.dumps(passage, ensure_ascii=False)[1:-1] if self.nested else passage)
+
+
+def constant(text: str) -> str:
+    """The text in SQL. A character that would be invisible, or act on a terminal, is given by its number."""
+    parts: list[str] = []
+    for printable, run in groupby(text, str.isprintable):
+        parts += [literal("".join(run))] if printable else [f"chr({ord(character)})" for character in run]
+    return f"({' || '.join(parts)})" if len(parts) > 1 else parts[0] if parts else "''"
+
+
+def containing(column: str, part: str) -> str:
+    if _WILDCARD.search(part):
+        return f"strpos({column}, {constant(part)}) > 0"
+    return f"{column} LIKE {constant(f'%{part}%')}"
+
+
+def under(site: str) -> str:
+    """The hosts below a registrable domain."""
+    if _WILDCARD.search(site):
+        return f"ends_with(domain, {constant(f'.{site}')})"
+    return f"domain LIKE {constant(f'%.{site}')}"
+
+
+def as_yaml(selector: str) -> str:
+    """What to put after `selector: `. Selectors are printable, so JSON's quoting is YAML's too."""
+    plain = selector[:1].isalpha() and not re.search(r":\s|\s#|:$", selector)
+    return selector if plain else json.dumps(selector, ensure_ascii=False)
