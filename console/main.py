@@ -18,6 +18,7 @@ from assayline.console.commands import (
     ledger,
     outputs,
     pipeline,
+    profile,
     scan,
     serve,
     stack,
@@ -32,7 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, outputs, judging, ledger, labels, crawl, scan, serve, stack, audit, experiments):
+for group in (pipeline, outputs, judging, ledger, labels, crawl, profile, scan, serve, stack, audit, experiments):
     app.add_typer(group.app)
 
 

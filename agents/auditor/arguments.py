@@ -1,4 +1,4 @@
-"""The eleven tools as a model sees them. A class's docstring is its tool's description."""
+"""The tools as a model sees them. A class's docstring is its tool's description."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -67,6 +67,18 @@ class CrawlStats(Arguments):
     """A SQL condition on any column, text too."""
 
 
+class ProfileCorpus(Arguments):
+    """Free without `text`. Where to look: top domains, hosts, URL patterns, languages, lengths, and what rose in
+    which crawl, each with its count and a selector."""
+
+    selector: Sql = "true"
+    """Profile only the documents that meet this SQL condition. Counts are then among those."""
+    text: bool = False
+    """Also give repeated lines and templates. Each shows one document that has it, which costs 1 if it is new."""
+    top: int = Field(5, ge=1, le=20)
+    """How many rows of each kind."""
+
+
 class RunDetector(Arguments):
     """Free. How many documents a selector matches, and their share of the corpus."""
 
@@ -75,7 +87,7 @@ class RunDetector(Arguments):
 
 
 class SampleDocuments(Arguments):
-    """1 a new document. Random documents, unread ones first: their metadata and first 400 characters."""
+    """1 a new document. Random documents, unread ones first: metadata and 400 characters, at the match if any."""
 
     selector: Sql = "true"
     """A SQL condition that the documents must meet."""
@@ -160,6 +172,7 @@ TOOLS: dict[str, type[Arguments]] = {
     "aggregate": Aggregate,
     "domain_stats": DomainStats,
     "crawl_stats": CrawlStats,
+    "profile": ProfileCorpus,
     "run_detector": RunDetector,
     "sample_documents": SampleDocuments,
     "search_text": SearchText,

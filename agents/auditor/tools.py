@@ -1,11 +1,12 @@
-"""The eleven tools, written once for our own loop and for MCP."""
+"""The tools, written once for our own loop and for MCP."""
 
 import difflib
 import json
 import re
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NotRequired, TypedDict
 
 import numpy as np
@@ -16,6 +17,7 @@ from assayline.agents.auditor import arguments as given
 from assayline.agents.auditor.arguments import EXCERPT, PAGE, TOOLS
 from assayline.agents.auditor.corpus.access import Corpus, Document, Matched, RowNumbers
 from assayline.agents.auditor.corpus.documents import language_of
+from assayline.agents.auditor.corpus.passages import escaped, patterns_in
 from assayline.agents.auditor.corpus.queries import QueryResult
 from assayline.agents.auditor.entries import (
     JournalEntry,
@@ -25,6 +27,9 @@ from assayline.agents.auditor.entries import (
 )
 from assayline.agents.auditor.evaluation.controls import why_unusable
 from assayline.agents.auditor.journal import Journal
+from assayline.agents.auditor.profile.audited import profile_audited
+from assayline.agents.auditor.profile.groups import QUOTING
+from assayline.agents.auditor.profile.shape import GroupKind, ProfileRow
 from assayline.ledger.selectors.assertions import compiled
 from assayline.ledger.selectors.marks import HIT, OUTSIDE
 from assayline.ledger.stats import Share, share
@@ -179,6 +184,29 @@ class Tools:
     def _crawl_stats(self, call: given.CrawlStats) -> ToolAnswer:
         return self._rates("crawl", call.selector, "ORDER BY TRY_CAST(crawl AS DOUBLE), crawl")
 
+    def _profile(self, call: given.ProfileCorpus) -> ToolAnswer:
+        profile, examples = profile_audited(self._corpus, call.selector, call.top, call.text)
+        withheld = set()
+
+        def paid_for(kind: GroupKind, row: ProfileRow) -> Iterator[Mapping[str, object]]:
+            """A row that quotes text is given only with a document that holds that text."""
+            example = examples[row["selector"]]
+            if kind not in QUOTING:
+                yield row
+            elif self._left or example in self._history.read or example in self._shown:
+                yield {**row, "example": self._passages(self._show([example]), [escaped(row["name"])])[0]}
+            else:
+                withheld.add(row["selector"])
+
+        rose = [shown for row in profile["rose"] for shown in paid_for(row["kind"], row)]
+        groups = {
+            kind: [shown for row in rows for shown in paid_for(kind, row)] for kind, rows in profile["groups"].items()
+        }
+        result = {**profile, "rose": rose, "groups": groups, "budget_left": self._left}
+        if withheld:
+            result["note"] = f"The budget is spent, so {len(withheld)} of the lines and templates are left out."
+        return result
+
     def _run_detector(self, call: given.RunDetector) -> ToolAnswer:
         return self._prevalence(self._corpus.select(call.selector))
 
@@ -195,21 +223,29 @@ class Tools:
 
     def _sample_documents(self, call: given.SampleDocuments) -> ToolAnswer:
         rows = self._corpus.select(call.selector).rows
-        return self._listing(rows, call.n, [_excerpt(document) for document in self._draw(rows, call.n, fresh=True)])
+        patterns = patterns_in(call.selector, self._corpus.metadata)
+        return self._listing(rows, call.n, self._passages(self._draw(rows, call.n, fresh=True), patterns))
+
+    def _passages(self, documents: Sequence[Document], patterns: Sequence[str]) -> list[Excerpt]:
+        """Each document around the first of the patterns that it holds, or else its start."""
+        starts: list[int | None] = [None] * len(documents)
+        for pattern in patterns:
+            if None in starts:
+                # The selector may read its pattern with options that we do not know. The start is shown then.
+                with suppress(UserError):
+                    found = self._corpus.match_starts([document.text for document in documents], pattern)
+                    starts = [new if start is None else start for start, new in zip(starts, found, strict=True)]
+        return list(map(_excerpt, documents, (max(0, (start or 0) - EXCERPT // 3) for start in starts)))
 
     def _search_text(self, call: given.SearchText) -> ToolAnswer:
-        pattern = "(?i)" + (call.pattern if call.regex else re.escape(call.pattern)).replace("\0", r"\x00")
+        pattern = "(?i)" + (call.pattern.replace("\0", r"\x00") if call.regex else escaped(call.pattern))
         rows = np.intersect1d(self._corpus.search(pattern).rows, self._corpus.select(call.selector).rows)
-        documents = self._draw(rows, call.n, fresh=True)
-        matches = self._corpus.first_matches([document.text for document in documents], pattern)
-        starts = (
-            max(0, document.text.find(match) - EXCERPT // 3) for document, match in zip(documents, matches, strict=True)
-        )
-        return self._listing(rows, call.n, list(map(_excerpt, documents, starts)))
+        return self._listing(rows, call.n, self._passages(self._draw(rows, call.n, fresh=True), [pattern]))
 
     def _evaluate_detector(self, call: given.EvaluateDetector) -> ToolAnswer:
         selection = self._corpus.select(call.selector)
-        excerpts = [_excerpt(document) for document in self._draw(selection.rows, call.n, fresh=False)]
+        patterns = patterns_in(call.selector, self._corpus.metadata)
+        excerpts = self._passages(self._draw(selection.rows, call.n, fresh=False), patterns)
         listing = self._listing(selection.rows, call.n, excerpts)
         sample = listing.pop("documents")
         return {**self._prevalence(selection), "sample": sample, **listing}

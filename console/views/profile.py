@@ -30,7 +30,10 @@ def show_profile(profile: CorpusProfile) -> None:
     if profile["fields"]:
         say("The selectors need this in assayline.yaml:")
         paths = {name: ", ".join(map(_path, paths_of(source))) for name, source in profile["fields"].items()}
-        lines = (f"  {name}: {paths[name] if isinstance(source, str) else f'[{paths[name]}]'}" for name, source in profile["fields"].items())
+        lines = (
+            f"  {name}: {paths[name] if isinstance(source, str) else f'[{paths[name]}]'}"
+            for name, source in profile["fields"].items()
+        )
         out.print("\n".join(["fields:", *lines]), soft_wrap=True)
     _show_rises(profile)
     groups = dict(profile["groups"])

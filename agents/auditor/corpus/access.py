@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -21,6 +22,7 @@ from assayline.agents.auditor.corpus.columns import content_columns
 from assayline.agents.auditor.corpus.process import QueryProcess
 from assayline.agents.auditor.corpus.queries import ROW, QueryResult, States
 from assayline.agents.auditor.corpus.spool import BODY, ID, MEASURES, Spool, read_table
+from assayline.agents.crawls import with_crawls
 from assayline.ledger.selectors.fields import Field
 from assayline.ledger.selectors.marks import HIT, NULL, OUTSIDE
 from assayline.ledger.selectors.rewrite import typed
@@ -69,7 +71,7 @@ def open_corpus(inputs: Sequence[str], config: Config, plan: AuditPlan) -> Itera
     with tempfile.TemporaryDirectory(prefix="assayline-audit-") as name:
         folder = Path(name)
         with closing(QueryProcess(folder, plan.query_seconds)) as engine:
-            records = read_records(inputs, Parser(config.format, config.fields))
+            records = with_crawls(config, read_records(inputs, Parser(config.format, config.fields)))
             store = Spool(folder, records, content_columns(config), plan.text_one_in)
             yield Corpus(store, engine, folder / "meta.arrow", config, plan)
 
@@ -78,7 +80,7 @@ class Corpus:
     def __init__(self, store: Spool, engine: QueryProcess, meta: Path, config: Config, plan: AuditPlan) -> None:
         self.size, self.fingerprint, self.has_text = store.size, store.fingerprint, store.has_text
         self.text_one_in = plan.text_one_in
-        self._store, self._engine, self._meta, self._defined = store, engine, meta, config.columns
+        self._store, self._engine, self._meta, self.defined = store, engine, meta, config.columns
         self._content = content_columns(config)
         engine.seconds = None
         self.metadata = self._make_meta({name.lower() for name in plan.metadata})
@@ -90,7 +92,7 @@ class Corpus:
         self.empty_columns = [column.name for column in known if not column.filled]
 
     def _make_meta(self, vouched: set[str]) -> dict[str, str]:
-        census, defined = self._store.census, [name.lower() for name in self._defined]
+        census, defined = self._store.census, [name.lower() for name in self.defined]
         for name in sorted(vouched):
             if name in self._content or name not in (*census.columns, *defined):
                 raise UserError(f"metadata: {name!r} is no column, or is one that holds documents")
@@ -106,7 +108,7 @@ class Corpus:
         columns, from_text, fields = {}, [], set[Field]()
         for name, (sql, kind) in wanted.items():
             try:
-                expression = typed(sql, self._defined, kind)
+                expression = typed(sql, self.defined, kind)
             except BadSql as error:
                 raise UserError(f"the column {name} cannot be used: {error}") from None
             columns[name] = expression
@@ -128,7 +130,7 @@ class Corpus:
 
     def select(self, selector: str) -> Matched:
         """A model's condition, with the meaning that it has on the stream."""
-        expression, state_sql = self._engine.run(queries.check_selector, selector, self._defined)
+        expression, state_sql = self._engine.run(queries.check_selector, selector, self.defined)
         if len(expression.fields) > _MAX_FIELDS:
             raise UserError(f"the selector reads more than {_MAX_FIELDS} fields")
         for field in expression.fields:
@@ -147,13 +149,13 @@ class Corpus:
         return field in MEASURES or (field.path == ("url",) and any(other.path == ("domain",) for other in among))
 
     def search(self, pattern: str) -> Matched:
-        self.first_matches([""], pattern)
+        self.match_starts([""], pattern)
         selector = f"regexp_matches(coalesce({BODY}, text), {literal(pattern)})"
         expression, state_sql = self._engine.run(queries.check_selector, selector, {})
         return self._evaluate(state_sql, expression.fields, whole_corpus=False)
 
-    def first_matches(self, texts: Sequence[str], pattern: str) -> list[str]:
-        return self._engine.run(queries.first_matches, texts, pattern)
+    def match_starts(self, texts: Sequence[str], pattern: str) -> list[int | None]:
+        return self._engine.run(queries.match_starts, texts, pattern)
 
     def _evaluate(self, state_sql: str, fields: frozenset[Field], whole_corpus: bool) -> Matched:
         files = list(map(self._store.file, fields))
@@ -165,13 +167,16 @@ class Corpus:
     def aggregate(self, sql: str, within: States | None, flags: Mapping[str, States]) -> QueryResult:
         return self._engine.run(queries.aggregate, self._meta, sql, within, flags)
 
+    def column(self, field: Field) -> pa.ChunkedArray:
+        """It may hold text, so it is for our own queries only."""
+        return read_table(self._store.file(field))[0]
+
     def numbers(self, column: str) -> NDArray[np.float64]:
         """A column of numbers, with NaN where there is none."""
-        values = read_table(self._store.file(Field((column,), "number")))[0]
-        return np.asarray(values.to_numpy(), np.float64)
+        return np.asarray(self.column(Field((column,), "number")).to_numpy(), np.float64)
 
     def rows_named(self, id: str) -> RowNumbers:
-        ids = read_table(self._store.file(Field((ID,), "text")))[0]
+        ids = self.column(Field((ID,), "text"))
         return np.flatnonzero(pc.equal(ids, id).to_numpy())
 
     def documents(self, rows: Sequence[int]) -> list[Document]:

@@ -140,11 +140,14 @@ def _check_query(serialized: str) -> None:
     raise UserError("a query reads only the table `meta`; `schema` lists its columns")
 
 
-def first_matches(texts: Sequence[str], pattern: str) -> list[str]:
-    """What the pattern matches in each text, by the engine that selectors use."""
+def match_starts(texts: Sequence[str], pattern: str) -> list[int | None]:
+    """Where the pattern first matches in each text, by the engine that selectors use."""
+    mark = secrets.token_hex(16)
     with _connect() as connection:
-        query = "SELECT regexp_extract(unnest(?::VARCHAR[]), ?)"
+        query = "SELECT strpos(regexp_replace(unnest(?::VARCHAR[]), ?, ?), ?)"
         try:
-            return [found for (found,) in connection.execute(query, [list(texts), pattern]).fetchall()]
+            connection.execute("SELECT regexp_matches('', ?)", [pattern]).fetchall()
+            places = connection.execute(query, [list(texts), pattern, mark, mark]).fetchall()
+            return [place - 1 if place else None for (place,) in places]
         except duckdb.InvalidInputException as error:
             raise UserError(f"the pattern is not an RE2 expression: {cause(error)}") from None

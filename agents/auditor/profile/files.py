@@ -14,6 +14,7 @@ from assayline.agents.auditor.corpus.documents import batches
 from assayline.agents.auditor.profile.groups import profile_of
 from assayline.agents.auditor.profile.shape import CorpusProfile
 from assayline.agents.auditor.profile.table import ProfileTable, fields_read
+from assayline.agents.crawls import check_crawl_is_found, with_crawls
 from assayline.ledger.selectors.fields import FieldReader
 from assayline.ledger.selectors.sql import BadSql, cause, connect, literal
 from assayline.schemas.config.pipeline import Config
@@ -36,6 +37,7 @@ class _Reading:
 
     def __init__(self, config: Config, inputs: Sequence[str]) -> None:
         self._locations = inputs_for(config, inputs)
+        check_crawl_is_found(config, self._locations)
         self._parser = Parser(config.format, config.fields)
         self._begun: dict[int, tuple[Input, Iterator[tuple[int, bytes]]]] = {}
         """Pipes whose first records have been looked at."""
@@ -64,7 +66,9 @@ class _Reading:
             for name in paths:
                 if any(row.get(name) is not None for row in rows):
                     paths[name][name] = None
-                elif path := found.get(name, "dump" if name == "crawl" and any("dump" in row for row in rows) else None):
+                elif path := found.get(
+                    name, "dump" if name == "crawl" and any("dump" in row for row in rows) else None
+                ):
                     paths[name][path] = None
         # Where files differ, each record has one of the paths, and joining gives that one.
         return {
@@ -101,7 +105,7 @@ def profile_files(config: Config, inputs: Sequence[str], top: int, show: Progres
         with pyarrow.parquet.ParquetWriter(
             path, schema, compression="lz4", use_dictionary=False, write_statistics=False
         ) as writer:
-            for batch in batches(reading):
+            for batch in batches(with_crawls(config, reading)):
                 writer.write_table(FieldReader([record.data for record in batch]).table(fields))
                 show(count := count + len(batch), reading.done)
         if not count:

@@ -1,9 +1,9 @@
 """Finds what the documents of a sample have in common: lines, templates and the shapes of URLs."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -140,11 +140,16 @@ def templates(texts: Sequence[SampledText], limit: int) -> tuple[Repeats, list[s
     return Repeats(suspects, len(values)), families
 
 
+def _common_start(texts: Sequence[str]) -> str:
+    agreed = takewhile(lambda pair: pair[0] == pair[1], zip(min(texts), max(texts), strict=False))
+    return "".join(character for character, _ in agreed)
+
+
 def _common_passage(texts: Sequence[str], anchor: np.uint64) -> str:
     """The anchor's window, widened for as long as all the texts agree."""
     starts = [(text, int((_windows(text) == anchor).argmax())) for text in texts]
-    before = os.path.commonprefix([text[max(0, at - _LONGEST_QUOTE) : at][::-1] for text, at in starts])[::-1]
-    after = os.path.commonprefix([text[at : at + _LONGEST_QUOTE] for text, at in starts])
+    before = _common_start([text[max(0, at - _LONGEST_QUOTE) : at][::-1] for text, at in starts])[::-1]
+    after = _common_start([text[at : at + _LONGEST_QUOTE] for text, at in starts])
     # The quote has to keep the window, which is what tells the family from other documents.
     before = before.rpartition("\n")[2]
     if len(before) > (room := _LONGEST_QUOTE - _WINDOW):

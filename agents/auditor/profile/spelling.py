@@ -27,7 +27,8 @@ def constant(text: str) -> str:
     """The text in SQL. A character that would be invisible, or act on a terminal, is given by its number."""
     parts: list[str] = []
     for printable, run in groupby(text, str.isprintable):
-        parts += [literal("".join(run))] if printable else [f"chr({ord(character)})" for character in run]
+        characters = "".join(run)
+        parts += [literal(characters)] if printable else [f"chr({ord(character)})" for character in characters]
     return f"({' || '.join(parts)})" if len(parts) > 1 else parts[0] if parts else "''"
 
 

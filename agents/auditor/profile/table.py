@@ -70,12 +70,19 @@ class ProfileTable:
     def __init__(self, connection: duckdb.DuckDBPyConnection, source: str, columns: Mapping[str, str]) -> None:
         self._connection, self._columns = connection, columns
         connection.create_function(
-            "site_of", _sites, ["VARCHAR"], "VARCHAR", type=PythonUDFType.ARROW, null_handling=FunctionNullHandling.SPECIAL
+            "site_of",
+            _sites,
+            ["VARCHAR"],
+            "VARCHAR",
+            type=PythonUDFType.ARROW,
+            null_handling=FunctionNullHandling.SPECIAL,
         )
         connection.execute(f"CREATE TEMPORARY VIEW meta AS SELECT *, {host_sql().sql} AS {HOST_COLUMN} FROM ({source})")
         self.crawl = f"nullif({self.sql('crawl')}, '')"
         filled = ", ".join(f"count(nullif({self.sql(name)}::VARCHAR, ''))" for name in _KINDS)
-        self.size, self.with_text, *counts = self.ask(f"SELECT count(*), count(*) FILTER (has_text), {filled} FROM meta")[0]
+        self.size, self.with_text, *counts = self.ask(
+            f"SELECT count(*), count(*) FILTER (has_text), {filled} FROM meta"
+        )[0]
         self.filled: dict[str, int] = dict(zip(_KINDS, counts, strict=True))
         """How many documents have each column."""
 
@@ -98,7 +105,9 @@ class ProfileTable:
         reads = [f"coalesce({self.sql(column.sql)}, '')" for column in columns]
         # JSON has to stay whole to be read.
         parts = [
-            sql if column.nested else f"if(length({sql}) > {2 * _ENDS}, {sql}[:{_ENDS}] || chr(10) || {sql}[-{_ENDS}:], {sql})"
+            sql
+            if column.nested
+            else f"if(length({sql}) > {2 * _ENDS}, {sql}[:{_ENDS}] || chr(10) || {sql}[-{_ENDS}:], {sql})"
             for column, sql in zip(columns, reads, strict=True)
         ]
         lengths = " + ".join(f"length({part})" for part in parts)
@@ -118,7 +127,9 @@ class ProfileTable:
             return []
         states = Conditions(selectors, self._columns, whole_corpus=True).states_sql
         flags = ", ".join(f"{with_host_column(sql)} = {HIT} AS hit{place}" for place, sql in enumerate(states))
-        keys = f"row, {self.crawl} AS crawl, hash({self.sql('domain')}) AS host, {self.sql('domain')} IS NULL AS hostless"
+        keys = (
+            f"row, {self.crawl} AS crawl, hash({self.sql('domain')}) AS host, {self.sql('domain')} IS NULL AS hostless"
+        )
         self.ask(f"CREATE OR REPLACE TEMPORARY TABLE hits AS SELECT {keys}, {flags} FROM meta")
         counts = []
         for place in range(len(states)):

@@ -10,6 +10,7 @@ CALLS = {
     "aggregate": {"sql": "SELECT count(DISTINCT domain) FROM meta"},
     "domain_stats": {"selector": FARM},
     "crawl_stats": {"selector": FARM},
+    "profile": {},
     "run_detector": {"selector": FARM},
     "sample_documents": {"selector": "id IN ('d1', 'd2')"},
     "search_text": {"pattern": "Brücke"},
@@ -20,7 +21,7 @@ CALLS = {
 }
 
 
-async def test_the_official_client_drives_all_eleven_tools(corpus_file, tmp_path):
+async def test_the_official_client_drives_all_the_tools(corpus_file, tmp_path):
     command = ["-m", "assayline.console.main", "audit", "serve", corpus_file, "--out", "audit"]
     server = StdioServerParameters(command=sys.executable, args=command, cwd=tmp_path)
     async with Client(server) as client:
@@ -34,12 +35,13 @@ async def test_the_official_client_drives_all_eleven_tools(corpus_file, tmp_path
         mistake = await client.call_tool("inspect_document", {"document": "d3"})
         assert mistake.is_error and "takes: id, row, offset" in mistake.content[0].text
     assert answers["aggregate"]["rows"] == [[10]]
+    assert FARM in [row["selector"] for row in answers["profile"]["groups"]["sites"]]
     assert answers["sentence_lid"]["budget_left"] == 290
     assert answers["save_finding"]["n_matched"] == 12
     async with Client(server, mode="legacy") as client:
         schema = json.loads((await client.call_tool("schema", {})).content[0].text)
     assert (schema["budget_left"], schema["findings"]) == (290, ["farm"])
-    assert json.loads((tmp_path / "audit/run.json").read_text())["calls"] == 13
+    assert json.loads((tmp_path / "audit/run.json").read_text())["calls"] == 14
 
 
 def test_a_missing_extra_is_named(cli, corpus_file, tmp_path):
