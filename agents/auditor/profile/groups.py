@@ -1,6 +1,6 @@
 """Makes a profile: names the groups worth a look, counts each by its selector, and tests which of them rose."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -52,23 +52,19 @@ class _Profiler:
         self._suspects["lengths"] = list(self._lengths(texts))
         selectors = list(dict.fromkeys(suspect.selector for found in self._suspects.values() for suspect in found))
         counts = dict(zip(selectors, self._table.count(selectors), strict=True))
-        groups: dict[GroupKind, list[ProfileRow]] = {}
-        risen: dict[str, tuple[float, RiseRow]] = {}
+        counted: dict[GroupKind, list[ProfileRow]] = {}
         for kind, found in self._suspects.items():
-            distinct = {suspect.selector: suspect for suspect in found}.values()
-            rows = [self._row(kind, suspect, counts[suspect.selector]) for suspect in distinct]
-            rows = [row for row in rows if row["documents"]]
-            for row in rows:
-                if rise := self._rise(kind, row, counts[row["selector"]], len(selectors)):
-                    risen.setdefault(row["selector"], rise)
-            groups[kind] = rows if kind == "lengths" else sorted(rows, key=lambda row: -row["documents"])[: self._top]
+            distinct = {suspect.selector: suspect for suspect in found if counts[suspect.selector].documents}
+            counted[kind] = [self._row(kind, suspect, counts[selector]) for selector, suspect in distinct.items()]
+            if kind != "lengths":
+                counted[kind].sort(key=lambda row: -row["documents"])
         profile: Profile = {
             "documents": self._table.size,
             "hosts": self._hosts,
             "crawls": len(self._crawls),
             "sampled": self._sampled,
-            "rose": [row for _, row in sorted(risen.values(), key=lambda rise: -rise[0])[: self._top]],
-            "groups": groups,
+            "rose": self._rises(counted, counts),
+            "groups": {kind: rows if kind == "lengths" else rows[: self._top] for kind, rows in counted.items()},
         }
         examples = {selector: count.first_row for selector, count in counts.items() if count.first_row is not None}
         return Profiled(profile, examples)
@@ -88,21 +84,32 @@ class _Profiler:
         }
         return row | {"estimate": True} if sampled else row
 
-    def _rise(self, kind: GroupKind, row: ProfileRow, count: GroupCount, counted: int) -> tuple[float, RiseRow] | None:
-        hits = [count.by_crawl.get(crawl, 0) for crawl, _, _ in self._crawls]
-        sizes = [with_text if "estimate" in row else size for _, size, with_text in self._crawls]
-        if not (rise := rises.steepest_rise(hits, sizes, self._compared + counted)):
-            return None
-        return rise.gain, {
-            **row,
-            "kind": kind,
-            "crawl": self._crawls[rise.place][0],
-            "in_crawl": hits[rise.place],
-            "crawl_size": sizes[rise.place],
-            "before": rise.before,
-            "before_size": rise.before_size,
-            "p": rise.p,
-        }
+    def _rises(self, counted: Mapping[GroupKind, list[ProfileRow]], counts: Mapping[str, GroupCount]) -> list[RiseRow]:
+        """One farm also lifts its template, its URL pattern and a band of lengths. Only the first of these is kept."""
+        risen: list[tuple[float, RiseRow]] = []
+        compared = self._compared + len(counts)
+        for kind, row in ((kind, row) for kind, rows in counted.items() for row in rows):
+            hits = [counts[row["selector"]].by_crawl.get(crawl, 0) for crawl, _, _ in self._crawls]
+            sizes = [with_text if "estimate" in row else size for _, size, with_text in self._crawls]
+            if not (rise := rises.steepest_rise(hits, sizes, compared)):
+                continue
+            crawl, in_crawl, size = self._crawls[rise.place][0], hits[rise.place], sizes[rise.place]
+            if known := [other["selector"] for _, other in risen if other["crawl"] == crawl]:
+                rest = self._table.beyond(row["selector"], known, crawl)
+                if not rises.steepest_rise([rise.before, rest], [rise.before_size, size], compared):
+                    continue
+            step: RiseRow = {
+                **row,
+                "kind": kind,
+                "crawl": crawl,
+                "in_crawl": in_crawl,
+                "crawl_size": size,
+                "before": rise.before,
+                "before_size": rise.before_size,
+                "p": rise.p,
+            }
+            risen.append((rise.gain, step))
+        return [row for _, row in sorted(risen, key=lambda rise: -rise[0])[: self._top]]
 
     def _notable(self, cells: str) -> list[str]:
         """Of the query `cells`, which gives `key`, `crawl` and `n`: the commonest keys, and those likeliest to rise."""

@@ -69,6 +69,7 @@ class ProfileTable:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, source: str, columns: Mapping[str, str]) -> None:
         self._connection, self._columns = connection, columns
+        self._counted: list[str] = []
         connection.create_function(
             "site_of",
             _sites,
@@ -136,7 +137,14 @@ class ProfileTable:
             hits = f"FROM hits WHERE hit{place}"
             ((hosts, first),) = self.ask(f"SELECT count(DISTINCT host) FILTER (NOT hostless), min(row) {hits}")
             counts.append(GroupCount(dict(self.ask(f"SELECT crawl, count(*) {hits} GROUP BY crawl")), hosts, first))
+        self._counted = list(selectors)
         return counts
+
+    def beyond(self, selector: str, others: Sequence[str], crawl: str) -> int:
+        """How many documents of the crawl it matches that none of the others do. All were in the last `count`."""
+        hit, *rest = (f"hit{self._counted.index(counted)}" for counted in (selector, *others))
+        query = f"SELECT count(*) FROM hits WHERE crawl = ? AND {' AND NOT '.join([hit, *rest])}"
+        return int(self._connection.execute(query, [crawl]).fetchall()[0][0])
 
 
 def _said_in(value: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ CALLS = {
     "aggregate": {"sql": "SELECT count(DISTINCT domain) FROM meta"},
     "domain_stats": {"selector": FARM},
     "crawl_stats": {"selector": FARM},
-    "profile": {},
+    "profile": {"top": 8},
     "run_detector": {"selector": FARM},
     "sample_documents": {"selector": "id IN ('d1', 'd2')"},
     "search_text": {"pattern": "Brücke"},

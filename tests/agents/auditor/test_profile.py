@@ -120,7 +120,7 @@ def test_a_scan_counts_what_each_row_says(tmp_path, monkeypatch, seed, make, suf
     pasted = "".join(f"- id: f{place}\n  selector: {as_yaml(row['selector'])}\n" for place, row in enumerate(rows))
     config = Config.model_validate({"fields": profile["fields"], "findings": yaml.safe_load(pasted)})
     counted = scan(config, [path], tmp_path / "out", counts_only=True)["findings"]
-    assert [counted[f"f{place}"]["n_matched"] for place in range(len(rows))] == [row["documents"] for row in rows]
+    assert [counted[f"f{place}"]["hits"] for place in range(len(rows))] == [row["documents"] for row in rows]
 
 
 def test_what_was_planted_is_found(tmp_path):
@@ -134,8 +134,8 @@ def test_what_was_planted_is_found(tmp_path):
     assert r"regexp_matches(url, '/city-[0-9]+\.html$')" in selectors(profile, "urls")
     assert groups["duplicates"][0]["documents"] == 8
     assert sum(row["documents"] for row in groups["lengths"]) == 400
-    assert {(row["crawl"], row["in_crawl"], row["before"]) for row in profile["rose"]} == {("c10", 33, 0)}
-    assert profile["rose"][0]["selector"] == FARM
+    (rise,) = profile["rose"]
+    assert (rise["selector"], rise["crawl"], rise["in_crawl"], rise["before"]) == (FARM, "c10", 33, 0)
 
 
 def test_a_small_farm_is_found_by_its_rise_among_larger_sites(tmp_path):
@@ -145,7 +145,7 @@ def test_a_small_farm_is_found_by_its_rise_among_larger_sites(tmp_path):
     rows += [{"url": f"http://{row}.farm.example.com/", "date": "2024-02-11"} for row in range(30)]
     config = Config(fields={"crawl": "substr(date, 1, 7)"})
     profile = profile_files(config, [write(tmp_path / "corpus.jsonl", rows)], 3)
-    assert FARM not in selectors(profile, "sites") and profile["fields"] == {}
+    assert "example.com" not in str(selectors(profile, "sites")) and profile["fields"] == {}
     assert (profile["rose"][0]["selector"], profile["rose"][0]["crawl"]) == ("domain LIKE '%.example.com'", "2024-02")
 
 
