@@ -131,7 +131,7 @@ def compare(
         from assayline.ledger.report.build import report as ledger_report
 
         with open_results(config, from_dir, reread=True) as results:
-            ledger = LabelSource(ledger_report(results.cells(), results.config, time.time()), results.config.columns)
+            ledger = LabelSource(ledger_report(results.cells(), results.config, time.time()), results.config)
     report = compare_runs(folders, corpus, pipeline, settings, threshold, ledger=ledger, out=out)
     if as_json:
         output.print_json(report)

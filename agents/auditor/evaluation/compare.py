@@ -30,10 +30,10 @@ from assayline.schemas.names import name_key
 
 @dataclass(frozen=True, slots=True)
 class LabelSource:
-    """A ledger, and the `columns` that its selectors read."""
+    """A ledger, and its own configuration, whose `columns` its selectors read."""
 
     report: LedgerReport
-    columns: Mapping[str, str]
+    config: Config
 
 
 def compare(
@@ -48,14 +48,14 @@ def compare(
 ) -> ReplicationReport:
     """With a `ledger`, it says what labels make of each phenomenon. In `out` it writes a finding for each."""
     histories, earlier = _histories(folders), pooled_earlier(out) if out else []
-    labelled = labelled_findings(ledger.report) if ledger else []
+    labelled = labelled_findings(ledger.report, ledger.config) if ledger else []
     if "-" in inputs and (earlier or labelled):
         raise UserError("the corpus is read more than once here, so --corpus must be a file")
     runs = _runs(histories, inputs, config)
     report = replication(runs, threshold, plan.column_costs)
     groups = phenomena_of(runs, threshold) if ledger or out else []
     if ledger:
-        hits = _hits([finding for finding, _ in labelled], ledger.columns, inputs, config)
+        hits = _hits([finding for finding, _ in labelled], ledger.config.columns, inputs, config)
         known = [LabelledSelection(finding.id, hits[finding.id], validity) for finding, validity in labelled]
         for phenomenon, group in zip(report["phenomena"], groups, strict=True):
             phenomenon["validation"] = validation(group, known, threshold)

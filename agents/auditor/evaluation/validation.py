@@ -6,8 +6,12 @@ from typing import get_args
 
 from assayline.agents.auditor.evaluation.replication import AuditRun, Proposed, jaccard
 from assayline.agents.auditor.evaluation.reports import ArmValidation, ByLabels, Validation
-from assayline.ledger.report.shape import LedgerReport
+from assayline.ledger.report.shape import FindingReport, LedgerReport
+from assayline.ledger.selectors.findings import load_findings
+from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.config.finding import Finding
+from assayline.schemas.config.pipeline import Config
+from assayline.schemas.errors import UserError
 
 _OF_STATUS: Mapping[str, ByLabels] = {"accepted": "validated", "unsure": "unsure", "rejected": "rejected"}
 _BEST_FIRST: tuple[ByLabels, ...] = get_args(ByLabels)
@@ -23,12 +27,23 @@ class LabelledSelection:
     validity: ByLabels
 
 
-def labelled_findings(ledger: LedgerReport) -> list[tuple[Finding, ByLabels]]:
+def labelled_findings(ledger: LedgerReport, config: Config) -> list[tuple[Finding, ByLabels]]:
     return [
-        (Finding.model_construct(id=id, selector=found["selector"], scope=found["scope"]), _OF_STATUS[found["status"]])
+        (_as_counted(id, found, config), _OF_STATUS[found["status"]])
         for id, found in ledger["findings"].items()
         if found["selector"] and found["status"] in _OF_STATUS
     ]
+
+
+def _as_counted(id: str, found: FindingReport, config: Config) -> Finding:
+    """The ledger keeps only the start of a long selector, so the whole of one comes from the configuration."""
+    selector = found["selector"] or ""
+    if not selector.endswith("..."):
+        return Finding.model_construct(id=id, selector=selector, scope=found["scope"])
+    for finding in load_findings(config):
+        if finding.id == id and Selectors([finding], config.columns).series == [found["series"]]:
+            return finding
+    raise UserError(f"the ledger has only the start of the selector of {id}; give its configuration with -c")
 
 
 def validation(group: Iterable[Proposed], labelled: Sequence[LabelledSelection], threshold: float) -> Validation:

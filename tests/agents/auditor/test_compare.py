@@ -57,7 +57,7 @@ def test_pooled_findings_carry_their_runs_and_keep_edits(corpus, corpus_file, tm
 
 
 def test_from_audits_to_the_ledger_and_back(cli, corpus, corpus_file, tmp_path):
-    audited(corpus, tmp_path / "grid/a", read="d2", farm=FARM, sound=SOUND)
+    audited(corpus, tmp_path / "grid/a", read="d2", farm=FARM, sound=f"{SOUND} AND id <> '{'x' * 2000}'")
     audited(corpus, tmp_path / "grid/b", read="d2", other_name="url LIKE '%.web.app/%'")
     audited(corpus, tmp_path / "grid/c", "random", read="d2", farm=GERMAN)
     pooled(corpus_file, tmp_path)
@@ -121,3 +121,11 @@ def test_a_name_is_the_same_in_any_unicode_form(corpus, corpus_file, tmp_path):
 def test_a_question_comes_from_a_short_first_sentence(description, reason):
     question = with_question({"description": description}).get("question")
     assert question == (reason and f"Is this document bad training data for this reason: {reason}?")
+
+
+def test_a_live_pipeline_without_labels_leaves_findings_unknown(cli, stack, corpus, corpus_file, tmp_path):
+    audited(corpus, tmp_path / "audit", farm=FARM)
+    (tmp_path / "assayline.yaml").write_text("name: audit-compare\nfindings: [audit/findings]")
+    cli("publish", corpus_file)
+    report = json.loads(cli("audit", "compare", "audit", "--corpus", corpus_file, "--validated", "--json").stdout)
+    assert report["phenomena"][0]["validation"] == {"validity": "unknown", "finding": None, "jaccard": None}

@@ -163,7 +163,7 @@ def test_a_grid_and_its_comparison(cli, corpus_file, tmp_path):
         cli("audit", "grid", corpus_file, "--out", "grid", "--plan", "plan.yaml")
         cli("audit", "grid", corpus_file, "--out", "grid", "--plan", "plan.yaml")
     assert len(endpoint.requests) == 18 * 2
-    assert {len(body["tools"]) for body in endpoint.requests} == {11, 4}
+    assert {len(body["tools"]) for body in endpoint.requests} == {len(TOOLS), 4}
     command = ("audit", "compare", "grid", "--corpus", corpus_file, "--plan", "plan.yaml")
     report = json.loads(cli(*command, "--json").stdout)
     german, farm = report["phenomena"]
