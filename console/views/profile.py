@@ -39,6 +39,8 @@ def show_profile(profile: CorpusProfile) -> None:
     groups = dict(profile["groups"])
     sites = {row["selector"] for row in groups.get("sites", ())}
     groups["hosts"] = [row for row in groups.get("hosts", ()) if row["selector"] not in sites]
+    for kind in ("sites", "hosts"):
+        groups[kind] = [row for row in groups.get(kind, ()) if row["documents"] > 1]
     for kind, title in _TITLES.items():
         if rows := groups.get(kind):
             say(f"\n{title}", "bold")

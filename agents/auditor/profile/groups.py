@@ -75,11 +75,12 @@ class _Profiler:
 
     def _row(self, kind: GroupKind, suspect: Suspect, count: GroupCount) -> ProfileRow:
         sampled = self._is_sampled(kind, suspect.selector)
+        share = count.documents / (self._table.with_text if sampled else self._table.size)
         row: ProfileRow = {
             "name": suspect.name,
             "selector": suspect.selector,
-            "documents": count.documents,
-            "share": count.documents / (self._table.with_text if sampled else self._table.size),
+            "documents": round(share * self._table.size),
+            "share": share,
             "hosts": count.hosts if "domain" in self._has else 0,
         }
         return row | {"estimate": True} if sampled else row
@@ -196,7 +197,7 @@ class _Profiler:
         if "n_words" in self._has:
             measure, bands, unit = "n_words", _WORD_BANDS, "words"
         elif texts:
-            measure, bands, unit = f"length(concat({self._main(texts).sql}))", _CHARACTER_BANDS, "characters"
+            measure, bands, unit = f"length({self._main(texts).sql})", _CHARACTER_BANDS, "characters"
         else:
             return
         yield Suspect(f"under {bands[0]} {unit}", f"{measure} < {bands[0]}")

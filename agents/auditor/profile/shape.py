@@ -17,7 +17,7 @@ class ProfileRow(TypedDict):
     hosts: int
     """How many different hosts they are on."""
     estimate: NotRequired[bool]
-    """Set where only a sample of the documents has text: `documents` and `share` are then of that sample."""
+    """Set where a sample was counted. `documents` is then scaled up, and `hosts` are those of the sample."""
 
 
 class RiseRow(ProfileRow):

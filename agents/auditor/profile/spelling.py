@@ -3,7 +3,7 @@
 import json
 import re
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from assayline.ledger.selectors.sql import literal
 
@@ -13,14 +13,18 @@ _WILDCARD = re.compile(r"[%_]")
 class TextColumn(NamedTuple):
     name: str
     nested: bool = False
-    """Whether it holds a list or an object, which a selector searches as JSON."""
+    """Whether it may hold a list or an object, which a selector searches as JSON."""
+    escapes: Literal["none", "json", "ascii"] = "none"
+    """How a passage is written in it. JSON that a table holds as text may escape all that is not ASCII."""
 
     @property
     def sql(self) -> str:
         return f"{self.name}::VARCHAR" if self.nested else self.name
 
     def holding(self, passage: str) -> str:
-        return containing(self.sql, json.dumps(passage, ensure_ascii=False)[1:-1] if self.nested else passage)
+        if self.escapes != "none":
+            passage = json.dumps(passage, ensure_ascii=self.escapes == "ascii")[1:-1]
+        return containing(self.sql, passage)
 
 
 def constant(text: str) -> str:

@@ -1,6 +1,7 @@
 """The few fields that a profile reads, as a table in DuckDB, and selectors counted over it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from assayline.ledger.selectors.rewrite import HOST_COLUMN, host_sql, typed, wit
 LANGUAGES = ("language", "lang", "metadata.language", "meta.language")
 SCORES = ("language_score", "metadata.language_score")
 TEXTS = (
-    *map(TextColumn, ("text", "content", "prompt", "response", "instruction", "output", "question", "solution")),
+    *map(TextColumn, ("text", "content", "prompt", "response", "completion", "solution")),
+    *map(TextColumn, ("instruction", "input", "output", "question", "answer", "system")),
     *(TextColumn(name, nested=True) for name in ("messages", "conversations", "conversation", "chosen", "rejected")),
 )
 _KINDS = {
@@ -51,6 +53,7 @@ def _sites(hosts: pa.ChunkedArray) -> pa.Array:
 def fields_read(columns: Mapping[str, str]) -> list[Field]:
     """What the table has to be given, where `columns` are the user's."""
     read = {field for name, kind in _KINDS.items() for field in typed(name, columns, kind).fields}
+    read |= {field for column in TEXTS for field in typed(f"length({column.sql})", columns, "number").fields}
     return sorted(read | host_sql().fields, key=repr)
 
 
@@ -115,11 +118,11 @@ class ProfileTable:
         first = self._sampled(lengths, 1000, self.with_text, "has_text")
         size = min(_SAMPLE, _SAMPLE_CHARACTERS * len(first) // max(1, sum(length for _, length in first)))
         return [
-            SampledText(row, column, text)
+            sampled
             for row, *values in self._sampled(", ".join(parts), max(size, 1), self.with_text, "has_text")
             for column, value in zip(columns, values, strict=True)
-            for text in (_said_in(value) if column.nested else [value])
-            if text
+            for sampled in _said_in(row, column, value)
+            if sampled.text
         ]
 
     def count(self, selectors: Sequence[str]) -> list[GroupCount]:
@@ -147,11 +150,15 @@ class ProfileTable:
         return int(self._connection.execute(query, [crawl]).fetchall()[0][0])
 
 
-def _said_in(value: str) -> Iterator[str]:
-    try:
-        yield from _strings(orjson.loads(value))
-    except orjson.JSONDecodeError:
-        yield value
+def _said_in(row: int, column: TextColumn, value: str) -> Iterator[SampledText]:
+    """A document's text, or each of a conversation's messages."""
+    if column.nested:
+        with suppress(orjson.JSONDecodeError):
+            for text in _strings(orjson.loads(value)):
+                escaped = value.isascii() and not text.isascii()
+                yield SampledText(row, column._replace(escapes="ascii" if escaped else "json"), text)
+            return
+    yield SampledText(row, column, value)
 
 
 def _strings(value: object) -> Iterator[str]:

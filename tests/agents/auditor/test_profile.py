@@ -85,6 +85,14 @@ def chats(seed):
     return [{"messages": messages} for messages in turns]
 
 
+def pairs(seed):
+    return [{"chosen": row["text"], "rejected": "no"} for row in web(seed)]
+
+
+def chats_as_text(seed):
+    return [{"id": row, "messages": json.dumps(chat["messages"])} for row, chat in enumerate(chats(seed))]
+
+
 def saved(path, rows):
     if path.suffix == ".parquet":
         pyarrow.parquet.write_table(pa.Table.from_pylist(rows), path)
@@ -108,7 +116,15 @@ def selectors(profile, kind):
 
 @pytest.mark.parametrize(
     ("seed", "make", "suffix"),
-    [(0, web, "jsonl"), (1, web, "parquet"), (2, web, "csv"), (3, nested, "parquet"), (4, chats, "jsonl")],
+    [
+        (0, web, "jsonl"),
+        (1, web, "parquet"),
+        (2, web, "csv"),
+        (3, nested, "parquet"),
+        (4, chats, "jsonl"),
+        (5, chats_as_text, "csv"),
+        (6, pairs, "jsonl"),
+    ],
 )
 def test_a_scan_counts_what_each_row_says(tmp_path, monkeypatch, seed, make, suffix):
     monkeypatch.setattr(table, "_SAMPLE", 250)
