@@ -72,7 +72,7 @@ def _constant(node: Node) -> str | None:
 
 
 def _from_like(like: str, escape: str) -> str:
-    tokens = re.findall(f"{re.escape(escape)}.|." if escape else ".", like, re.DOTALL)
+    tokens: list[str] = re.findall(f"{re.escape(escape)}.|." if escape else ".", like, re.DOTALL)
     parts = [".*?" if token == "%" else "." if token == "_" else escaped(token[-1]) for token in tokens]
     kept = [place for place, token in enumerate(tokens) if token != "%"]
     if not kept:

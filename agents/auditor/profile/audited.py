@@ -1,6 +1,7 @@
 """Profiles the corpus of an audit, from the copy that the audit has already made."""
 
 import tempfile
+from itertools import chain
 
 import duckdb
 import numpy as np
@@ -37,7 +38,6 @@ def profile_audited(corpus: Corpus, selector: str, top: int, reads_text: bool) -
     profiled.profile["groups"].pop("duplicates", None)
     profiled.profile["rose"] = [row for row in profiled.profile["rose"] if row["kind"] != "duplicates"]
     if OUTSIDE in states:
-        for group in (profiled.profile["rose"], *profiled.profile["groups"].values()):
-            for row in group:
-                row["estimate"] = True
+        for row in chain(profiled.profile["rose"], *profiled.profile["groups"].values()):
+            row["estimate"] = True
     return profiled
