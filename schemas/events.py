@@ -17,6 +17,7 @@ MAX_EVENT_BYTES = 500_000
 EventType = Literal[
     "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "withdrawn",
     "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased", "sample_of",
+    "patterns_cleared", "backfilled",
 ]  # fmt: skip
 T = TypeVar("T")
 
@@ -76,6 +77,12 @@ class SampleOfEvent(TypedDict):
     """The size of the corpus that the records are a uniform sample of."""
 
     size: int
+
+
+class BackfilledEvent(TypedDict):
+    """How many of the records that a backfill met could not be read, and so are counted on no finding."""
+
+    unreadable: int
 
 
 class ExpectEvent(TypedDict):
@@ -182,6 +189,10 @@ def encode(type: Literal["correction"], **fields: Unpack[CorrectionEvent]) -> by
 def encode(type: Literal["erased"], **fields: Unpack[ErasedEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["sample_of"], **fields: Unpack[SampleOfEvent]) -> bytes: ...
+@overload
+def encode(type: Literal["backfilled"], **fields: Unpack[BackfilledEvent]) -> bytes: ...
+@overload
+def encode(type: Literal["patterns_cleared"]) -> bytes: ...
 def encode(type: EventType, **fields: object) -> bytes:
     return orjson.dumps({"version": VERSION, "type": type, **fields})
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Literal, TypedDict
 
+import orjson
 import xxhash
 
 from assayline.agents.candidate import Candidate, first_candidate
+from assayline.agents.origin import find_origin, remembered_config
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import check_version
@@ -62,6 +64,11 @@ def is_scan(folder: Path) -> bool:
     if CORPUS in stored.values:
         return True
     return "deciding" not in stored.values and bool(stored.sizes["ledger"]) and not any(map(stored.sizes.get, ROUTES))
+
+
+def own_config_file(folder: Path) -> Path | None:
+    """The configuration file that a scan was made with, if the folder is a scan and the file can be found."""
+    return find_origin(Folder(folder)).file if is_scan(folder) else None
 
 
 def corpus_of(folder: Folder) -> Corpus | None:
@@ -149,6 +156,21 @@ def scan_order(folder: Folder, corpus: Corpus, given: Sequence[ScannedInput]) ->
     return order + sorted(place for places in by_content.values() for place in places)
 
 
+def refuse_other_reading(folder: Folder, config: Config) -> None:
+    """Counts and labels stand for the records, crawls and samples that the folder's own settings gave."""
+    before = remembered_config(folder, None)
+    for name, old, new in (
+        ("format", before.format, config.format),
+        ("fields", before.fields, config.fields),
+        ("ledger.salt", before.ledger.salt, config.ledger.salt),
+    ):
+        if old != new:
+            raise UserError(
+                f"{folder.path} was counted with `{name}: {orjson.dumps(old, default=str).decode()}`. "
+                "Set that back, or start a new folder"
+            )
+
+
 def _refuse_pipes(folder: Folder, corpus: Corpus) -> None:
     if any(scanned["fingerprint"] is None for scanned in corpus["inputs"]):
         raise UserError(f"{folder.path} was scanned from a pipe, which cannot be read again; scan files instead")
@@ -193,6 +215,11 @@ def batches(locations: Sequence[str], config: Config, show: Progress = lambda *_
                 count, batch, size, share = count + len(batch), [], 0, source.share()
                 show(count, share and (number + share) / len(locations))
     yield batch
+
+
+def place_of(candidate: Candidate) -> tuple[int, int]:
+    """The number of a candidate's input, and of its row there."""
+    return int(candidate.verdict["uid"].split("-")[1]), candidate.entry.offset
 
 
 def marked_batches(

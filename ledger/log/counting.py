@@ -73,17 +73,20 @@ class Counter:
         samples, texts = self.add(decided, tally)
         return Counted([*samples, *tally.events(now)], texts)
 
-    def add(self, decided: Sequence[Countable], tally: Tally) -> Counted:
-        """Gives the samples at once, and leaves the sums in `tally`."""
+    def add(self, decided: Sequence[Countable], tally: Tally, hashes: Sequence[int] | None = None) -> Counted:
+        """Gives the samples at once, and leaves the sums in `tally`. `hashes` stand in for those of the uids."""
         fresh = [candidate for candidate in decided if candidate.previous is None]
-        self._count_new(fresh, tally)
+        if hashes is None:
+            salt = self._salt
+            hashes = [xxh3_64_intdigest(candidate.verdict["uid"].encode(), salt) for candidate in fresh]
+        self._count_new(fresh, hashes, tally)
         if len(fresh) < len(decided):
             for candidate in decided:
                 if candidate.previous is not None:
                     self._count_revision(candidate, candidate.previous, tally)
         return Counted(*self._sampler.take())
 
-    def _count_new(self, decided: Sequence[Countable], tally: Tally) -> None:
+    def _count_new(self, decided: Sequence[Countable], hashes: Sequence[int], tally: Tally) -> None:
         records = [candidate.record or _UNREADABLE for candidate in decided]
         rows = [record.data for record in records]
         flagged = any(
@@ -91,11 +94,11 @@ class Counter:
             for candidate in decided
         )
         words = words_of(rows) if self._words and flagged else [0] * len(rows)
-        thresholds, salt = self._sampler.control_thresholds(), self._salt
+        thresholds = self._sampler.control_thresholds()
         groups: dict[tuple[str, str, str, Marks | None, Outcome, bool], list[int]] = {}
         hits = []
         matched: list[tuple[Data, str, tuple[str, ...]]] = []
-        for candidate, data, n_words, bare in zip(decided, rows, words, are_bare(rows), strict=True):
+        for candidate, data, n_words, bare, hash in zip(decided, rows, words, are_bare(rows), hashes, strict=True):
             verdict, marks, outcome = candidate.verdict, candidate.marks, NO_OUTCOME
             series = marks.matched if marks else ()
             if verdict["gates"] or verdict["reasons"] or verdict["judge"]:
@@ -109,7 +112,6 @@ class Counter:
                 groups[key] = [n_words]
             if series:
                 matched.append((data, verdict["crawl"], series))
-            hash = xxh3_64_intdigest(verdict["uid"].encode(), salt)
             if hash < thresholds[bare] and candidate.record:
                 series += (CONTROL,)
             if series:

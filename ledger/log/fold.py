@@ -8,6 +8,7 @@ from assayline.ledger.log.sampling import SIZES, pool_row
 from assayline.schemas.cells import Changes
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import (
+    BackfilledEvent,
     CloseEvent,
     ClusteringEvent,
     ConfigEvent,
@@ -124,6 +125,16 @@ def _sample_of(changes: Changes, event: SampleOfEvent) -> None:
     _put(changes, "state", "sample_of", event["size"])
 
 
+def _backfilled(changes: Changes, event: BackfilledEvent) -> None:
+    _put(changes, "state", "unreadable", event["unreadable"])
+
+
+def _patterns_cleared(changes: Changes, _: object) -> None:
+    for row in ("patterns:each", "patterns:any"):
+        changes.drop.add(row)
+        changes.add.pop(row, None)
+
+
 def _close(changes: Changes, event: CloseEvent) -> None:
     _put_each(changes, "closed", event["crawls"])
 
@@ -183,5 +194,7 @@ _STEPS: dict[EventType, Callable[..., None]] = {
     "labels": _labels,
     "correction": _whole("corrections"),
     "erased": _erased,
+    "backfilled": _backfilled,
+    "patterns_cleared": _patterns_cleared,
     "sample_of": _sample_of,
 }

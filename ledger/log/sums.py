@@ -1,7 +1,7 @@
 """Adds up what happened to some records, and writes the sums as `counts` events."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import xxhash
@@ -17,6 +17,8 @@ _WHAT = {HIT: "hit", NULL: "null", OUTSIDE: "outside"}
 _NOT_GATES = ("input", "finding", "judge", "person")
 _CELLS_AT_ONCE = 100
 Sums = defaultdict[str, defaultdict[str, int]]
+Part = tuple[str, str, dict[str, int]]
+"""A section of the table, a name in it, and the amount for each cell."""
 
 
 class Outcome(NamedTuple):
@@ -149,24 +151,24 @@ class Tally:
                 row[f"{payee}:{name}"] += sign * round(cost * NANO)
 
     def events(self, now: float) -> list[bytes]:
-        parts = [("decided", "", self._decided)] if self._decided else []
+        parts: list[Part] = [("decided", "", self._decided)] if self._decided else []
         sums = {"crawls": self._crawls, "runs": self._runs, "hosts": self._hosts, "patterns": self._patterns}
-        for section, rows in sums.items():
-            parts += [(section, name, piece) for name, row in rows.items() for piece in _pieces(row)]
-        # A crawl's sums come last: whoever sees them in the table also finds its hosts and patterns there.
-        parts.sort(key=lambda part: part[0] == "crawls")
-
-        def make(some: Sequence[tuple[str, str, dict[str, int]]]) -> bytes:
-            return encode("counts", at=now, plans=self._plans, sums=some)
-
-        return list(encode_split(parts, make)) if parts else []
+        parts += [(section, name, row) for section, rows in sums.items() for name, row in rows.items()]
+        return counts_events(parts, self._plans, now)
 
 
-def _pieces(row: defaultdict[str, int]) -> Iterator[defaultdict[str, int]]:
+def counts_events(rows: Iterable[Part], plans: dict[str, str], now: float) -> list[bytes]:
+    parts = [(section, name, piece) for section, name, row in rows for piece in _pieces(row)]
+    # A crawl's sums come last: whoever sees them in the table also finds its hosts and patterns there.
+    parts.sort(key=lambda part: part[0] == "crawls")
+    return list(encode_split(parts, lambda some: encode("counts", at=now, plans=plans, sums=some))) if parts else []
+
+
+def _pieces(row: dict[str, int]) -> Iterator[dict[str, int]]:
     """Pieces that fit an event even if every cell names a pattern of all findings."""
     if len(row) <= _CELLS_AT_ONCE:
         yield row
         return
     cells = list(row.items())
     for start in range(0, len(cells), _CELLS_AT_ONCE):
-        yield defaultdict(int, cells[start : start + _CELLS_AT_ONCE])
+        yield dict(cells[start : start + _CELLS_AT_ONCE])

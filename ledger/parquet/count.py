@@ -6,7 +6,9 @@ that is plain; for any other, `NotColumnar` sends the caller to the path that re
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import cache
 
 import duckdb
 import numpy as np
@@ -143,7 +145,7 @@ class ParquetCount:
             states = self._states[start : start + _PER_NUMBER]
             select.append(" | ".join(f"(({sql})::BIGINT << {2 * at})" for at, sql in enumerate(states)))
         if self._sample:
-            hash = f"hash(place, {self._config.ledger.salt})"
+            hash = _hash_sql(self._config.ledger.salt)
             readable = sum(count for (_, _, bare), (count, _) in self._rest.items() if not bare)
             threshold = min(2**64 - 1, 2**64 * 2 * SIZES[CONTROL] // max(1, readable or self.records))
             control = f"({hash} <= {threshold}{' AND NOT bare' if readable else ''})"
@@ -241,6 +243,23 @@ class ParquetCount:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _hash_sql(salt: int) -> str:
+    return f"hash(place, {salt})"
+
+
+def place_hashes(places: Iterable[tuple[int, int]], salt: int) -> list[int]:
+    """The hashes that `ParquetCount` gives these rows, each a file's number and a row's."""
+    numbers = pa.array([(file << 40) + row for file, row in places], pa.int64())
+    with closing(_hasher().cursor()) as cursor:
+        cursor.register("places", pa.table({"place": numbers}))
+        return [hash for (hash,) in cursor.execute(f"SELECT {_hash_sql(salt)} FROM places").fetchall()]
+
+
+@cache
+def _hasher() -> duckdb.DuckDBPyConnection:
+    return connect(small=True)
 
 
 def _has_long_rows(file: str) -> bool:

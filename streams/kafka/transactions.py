@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -45,6 +46,8 @@ class Transactions:
         self._codec = Codec[(brokers.config.compression or "none").upper()]
         self._doubtful = False
         self._closed = False
+        self._stamp = 0
+        """The timestamp of every message of the current transaction, by which `moment` tells transactions apart."""
 
     @asynccontextmanager
     async def started(self) -> AsyncIterator["Transactions"]:
@@ -72,6 +75,7 @@ class Transactions:
         """`offsets` are a consumer group and its new positions."""
         if self._doubtful:
             raise Unavailable("a commit went unanswered, so its producer is replaced")
+        self._stamp = time.time_ns() // 10**6
         logs = defaultdict[tuple[Log, int], list[Message]](list)
         for (log, partition), messages in writes.logs.items():
             logs[log, partition % self._partitions[log]] += messages
@@ -102,7 +106,7 @@ class Transactions:
         batch = None
         for message in messages:
             key, value, headers = message
-            if batch is None or batch.append(timestamp=None, key=key, value=value, headers=list(headers)) is None:
+            if batch is None or batch.append(timestamp=self._stamp, key=key, value=value, headers=[*headers]) is None:
                 if batch is not None:
                     await self._send_batch(log, partition, batch)
                 batch = await self._begin_batch(log, message)
@@ -136,7 +140,7 @@ class Transactions:
     def _batch_of(self, log: Log, message: Message, codec: Codec) -> BatchBuilder:
         size = min(self._topics.batch_bytes[log], _BATCH_BYTES) - _MARGIN_BYTES
         batch = BatchBuilder(size, codec, is_transactional=True)
-        batch.append(timestamp=None, key=message[0], value=message[1], headers=list(message[2]))
+        batch.append(timestamp=self._stamp, key=message[0], value=message[1], headers=list(message[2]))
         return batch
 
     async def _send_batch(self, log: Log, partition: int, batch: BatchBuilder) -> int:

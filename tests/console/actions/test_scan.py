@@ -159,9 +159,10 @@ def test_a_scan_that_fails_leaves_no_ledger_and_a_finished_one_is_kept(tmp_path)
     with pytest.raises(UserError, match=r"b\.parquet cannot be read"):
         scan(tmp_path / "out", good, str(tmp_path / "b.parquet"))
     assert not list((tmp_path / "out").iterdir())
-    scan(tmp_path / "out", good)
-    with pytest.raises(UserError, match="already holds results"):
-        scan(tmp_path / "out", good)
+    books = timeless(scan(tmp_path / "out", good))
+    with pytest.raises(UserError, match=r"b\.parquet cannot be read"):
+        scan(tmp_path / "out", good, str(tmp_path / "b.parquet"))
+    assert timeless(scan(tmp_path / "out", good)) == books
 
 
 @pytest.mark.parametrize("settings", [SETTINGS, {}])

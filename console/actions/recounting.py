@@ -1,0 +1,136 @@
+"""Counts the findings in a draft, and brings what differs into a ledger. `scan` and `backfill` both do."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from assayline.console.actions.results import Results, create_results
+from assayline.ledger.crawls import incidents as duties
+from assayline.ledger.log import recount
+from assayline.ledger.log.counting import Countable, Counter
+from assayline.ledger.log.recount import Rows
+from assayline.ledger.log.sampling import Sampler
+from assayline.ledger.log.sums import Tally
+from assayline.schemas.config.pipeline import Config
+from assayline.schemas.events import decode, encode, encode_split
+from assayline.streams.store import Writer, Writes
+from assayline.streams.tables import MemoryTable
+
+_RECORDS_PER_TALLY = 200_000
+_TEXTS_AT_ONCE = 500
+_EVENTS_AT_ONCE = 32
+"""A Kafka transaction has ten seconds."""
+
+
+class Recounted(NamedTuple):
+    """What a ledger has gained."""
+
+    counted: dict[str, int]
+    """For each finding, the records that it now covers and did not before."""
+    notes: list[str]
+
+
+class Counting:
+    """Counts batches of records into a folder that no one else writes to."""
+
+    def __init__(self, results: Results, sample: bool = True) -> None:
+        self._results = results
+        self._counter = Counter(results.config, Sampler(thrifty=False), sample=sample)
+        self._tally, self._pending = Tally(), 0
+
+    def add(self, batch: Sequence[Countable], hashes: Sequence[int] | None = None) -> None:
+        events, texts = self._counter.add(batch, self._tally, hashes)
+        if events:
+            self._results.append(events, texts)
+        self._pending += len(batch)
+        if self._pending >= _RECORDS_PER_TALLY:
+            self.flush()
+
+    def flush(self) -> None:
+        self._results.append(self._tally.events(time.time()))
+        self._tally, self._pending = Tally(), 0
+
+
+@contextmanager
+def drafted(config: Config, within: Path | None) -> Iterator[Results]:
+    """A folder of results that is deleted afterwards. The caller is the one writer of the folder `within`."""
+    for killed in within.glob(".scan-*") if within else ():
+        shutil.rmtree(killed)  # Its texts are out of reach of an erasure.
+    with tempfile.TemporaryDirectory(prefix=".scan-", dir=within) as path, create_results(config, Path(path)) as draft:
+        yield draft
+
+
+def rows_of(folder: Results) -> Rows:
+    table = folder.cells()
+    assert isinstance(table, MemoryTable)
+    return table.rows
+
+
+def newly_covered(old: Rows, new: Rows, series: Mapping[str, str]) -> dict[str, int]:
+    """By finding, for those that have gained any records. `series` gives each finding's."""
+    gains = {
+        id: sum(recount.by_crawl(new, "seen", name).values()) - sum(recount.by_crawl(old, "seen", name).values())
+        for id, name in series.items()
+    }
+    return {id: gain for id, gain in gains.items() if gain}
+
+
+def bring_in(
+    results: Results,
+    writer: Writer,
+    draft: Results,
+    old: Rows,
+    series: Sequence[str],
+    last: Writes,
+    patterns: Mapping[str, str | None] = {},
+    *,
+    routes: bool = False,
+) -> None:
+    """Replaces the counts of `series`, as `old` has them, with the draft's, in one commit with `last`.
+
+    `patterns` are those of drawn records, by key, which the draft's pools may not hold.
+    """
+    new, now = rows_of(draft), time.time()
+    in_pools = recount.sampled(new)
+    erased = _erased(results, {doc: record.id for doc, record in in_pools.items()})
+    # A text is found only through a pool, so these can go ahead. One that a worker did not keep is supplied too.
+    docs = sorted(in_pools.keys() - erased)
+    for start in range(0, len(docs), _TEXTS_AT_ONCE):
+        results.call(writer.commit(Writes(texts=dict(draft.texts(docs[start : start + _TEXTS_AT_ONCE])))))
+    samples = recount.sample_events(old, new)
+    while results.live and len(samples) > _EVENTS_AT_ONCE:
+        results.call(writer.commit(Writes().add_events(samples[:_EVENTS_AT_ONCE])))
+        del samples[:_EVENTS_AT_ONCE]
+    draws, drawn, marked = results.cells().read(["draws", "drawn", "erased"])
+    found = {doc: record.pattern for doc, record in in_pools.items()} | dict(patterns)
+    events = [
+        *samples,
+        *recount.drawn_events(draws, drawn, set(series), found),
+        *recount.count_events(old, new, series, now, routes=routes, alone=not results.live),
+    ]
+    if unmarked := sorted(erased - marked.keys()):
+        events += encode_split(unmarked, lambda part: encode("erased", docs=dict.fromkeys(part)))
+    last.texts |= dict.fromkeys(marked.keys() - erased)  # Those that were erased while the texts were written.
+    last.urgent = True
+    results.call(writer.commit(last.add_events(events)))
+
+
+def _erased(results: Results, ids: Mapping[str, str]) -> set[str]:
+    """The keys of erased records, and those of the `ids` that have an erased record's id."""
+    docs = set(results.cells().read(["erased"])[0])
+    if not docs:
+        return docs
+    samples = (event for event in map(decode, results.events()) if event["type"] == "samples")
+    named = {id for event in samples for doc, _, id, *_ in event["records"] if doc in docs}
+    return docs | {doc for doc, id in ids.items() if id in named}
+
+
+def settle(results: Results, writer: Writer) -> list[str]:
+    """Reuses labels and lets the guards read the new counts. Returns what to tell the person."""
+    if not results.live:  # A worker does it for a live pipeline.
+        results.call(writer.commit(Writes().add_events(duties.due(results.cells(), results.config, time.time()))))
+    return []
