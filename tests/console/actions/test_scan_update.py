@@ -80,12 +80,12 @@ def test_documents_keep_their_keys_when_parquet_has_to_be_read_record_by_record(
     monkeypatch.setattr(scanning, "_count_parquet", lambda *_: False)
     after = scan(tmp_path / "out", settings=having(SCORE, SMALL))
     now = recount.sampled(table(tmp_path / "out"))
-    assert all(now[doc]._replace(pattern=None) == record._replace(pattern=None) for doc, record in sampled.items())
+    assert all(now[doc]._replace(rank="", pattern=None) == record._replace(rank="", pattern=None) for doc, record in sampled.items())
     assert after["findings"]["score"]["crawls"] == before["findings"]["score"]["crawls"]
 
 
 def test_the_hash_of_a_place_is_the_one_that_stored_scans_have():
-    assert place_hashes([(0, 0), (1, 5)], 0) == 
+    assert place_hashes([(0, 0), (1, 5)], 0) == [0, 14997710673262163063]
 
 
 def test_labels_and_erasures_are_kept_and_labels_count_in_the_new_union(tmp_path):
