@@ -16,6 +16,7 @@ from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.events import findings_event
 from assayline.ledger.log.fold import fold
 from assayline.ledger.log.recount import Rows
+from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.ledger.selectors.findings import SLICE, load_findings
 from assayline.ledger.selectors.marking import Selectors
 from assayline.ledger.selectors.marks import Marks
@@ -62,6 +63,10 @@ def backfill(results: Results, findings: Collection[str] = (), show: Progress = 
         try:
             counted = _count_lacking(results, writer, in_force, findings, declared, show)
             notes = settle(results, writer)
+            if folder is None and not findings and not _is_level(results, in_force.series):
+                notes.append(
+                    "Records decided meanwhile may lack these findings. Run this again once every worker has them."
+                )
         except Unavailable as error:
             raise Unavailable(
                 f"{error}. If another backfill has started, it has taken over; otherwise run this one again"
@@ -116,8 +121,15 @@ def _are_counted(rows: Rows, series: Collection[str]) -> bool:
     return seen + unreadable == sum(recount.crawl_sizes(rows).values())
 
 
+def _is_level(results: Results, series: Collection[str]) -> bool:
+    cells = results.cells()
+    names = ["state", "plans", "crawls", *(f"crawl:{crawl}" for crawl in cells.read(["crawls"])[0])]
+    return not series or _are_counted(dict(zip(names, cells.read(names), strict=True)), series)
+
+
 def _first_decisions(results: Results, at: Moment, selectors: Selectors) -> Iterator[list[_Decided]]:
     """Each record once. A revision leaves the first verdict where it was, and the record in its crawl."""
+    crawl_names = CrawlNames(results.config)
     for route in ROUTES:
         for envelopes in results.each(read_at(results.store, route, at)):
             batch = []
@@ -128,7 +140,9 @@ def _first_decisions(results: Results, at: Moment, selectors: Selectors) -> Iter
                     except BadRecord:
                         record = None
                     batch.append(_Decided({**output.verdict, "gates": {}, "reasons": [], "judge": None}, record, None))
-            marks = iter(selectors.mark([decided.record for decided in batch if decided.record]))
+            records = [decided.record for decided in batch if decided.record]
+            crawl_names.fill(records)
+            marks = iter(selectors.mark(records))
             yield [decided._replace(marks=next(marks)) if decided.record else decided for decided in batch]
 
 

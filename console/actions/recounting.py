@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from assayline.console.actions.results import Results, create_results
 from assayline.ledger.crawls import incidents as duties
+from assayline.ledger.labels.reuse import carry_over
 from assayline.ledger.log import recount
 from assayline.ledger.log.counting import Countable, Counter
 from assayline.ledger.log.recount import Rows
@@ -106,10 +107,9 @@ def bring_in(
         results.call(writer.commit(Writes().add_events(samples[:_EVENTS_AT_ONCE])))
         del samples[:_EVENTS_AT_ONCE]
     draws, drawn, marked = results.cells().read(["draws", "drawn", "erased"])
-    found = {doc: record.pattern for doc, record in in_pools.items()} | dict(patterns)
     events = [
         *samples,
-        *recount.drawn_events(draws, drawn, set(series), found),
+        *recount.drawn_events(draws, drawn, set(series), patterns),
         *recount.count_events(old, new, series, now, routes=routes, alone=not results.live),
     ]
     if unmarked := sorted(erased - marked.keys()):
@@ -131,6 +131,9 @@ def _erased(results: Results, ids: Mapping[str, str]) -> set[str]:
 
 def settle(results: Results, writer: Writer) -> list[str]:
     """Reuses labels and lets the guards read the new counts. Returns what to tell the person."""
+    config, now = results.config, time.time()
+    carried = carry_over(results.cells(), config.ledger.rubric, now)
+    results.call(writer.commit(Writes().add_events(carried.events)))
     if not results.live:  # A worker does it for a live pipeline.
-        results.call(writer.commit(Writes().add_events(duties.due(results.cells(), results.config, time.time()))))
-    return []
+        results.call(writer.commit(Writes().add_events(duties.due(results.cells(), config, now))))
+    return [f"{id}: {reuse}" for id, reuse in carried.counts.items()]

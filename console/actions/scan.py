@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import orjson
 
+from assayline.agents.crawls import check_crawl_is_found
 from assayline.agents.origin import remembered
 from assayline.console.actions import scanned
 from assayline.console.actions.recounting import Counting, Recounted, bring_in, drafted, newly_covered, rows_of, settle
@@ -87,6 +88,7 @@ def _create(job: _Job) -> LedgerReport:
     if not job.inputs:
         raise UserError(f"name the files to scan: {out} holds no scan to update")
     locations = inputs_for(config, job.inputs)
+    check_crawl_is_found(config, locations)
     keys: Keys = "place" if _are_parquet(locations) else "uid"
     corpus = scanned.remembered_corpus(scanned.described(locations), locations, job.inputs, out, keys)
     out.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,9 @@ import orjson
 import xxhash
 
 from assayline.agents.candidate import Candidate, first_candidate
+from assayline.agents.crawls import name_crawls
 from assayline.agents.origin import find_origin, remembered_config
+from assayline.ledger.selectors.crawl_names import CrawlNames, crawl_sql
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import check_version
@@ -162,6 +164,7 @@ def refuse_other_reading(folder: Folder, config: Config) -> None:
     for name, old, new in (
         ("format", before.format, config.format),
         ("fields", before.fields, config.fields),
+        ("columns", _crawl_columns(before), _crawl_columns(config)),
         ("ledger.salt", before.ledger.salt, config.ledger.salt),
     ):
         if old != new:
@@ -169,6 +172,11 @@ def refuse_other_reading(folder: Folder, config: Config) -> None:
                 f"{folder.path} was counted with `{name}: {orjson.dumps(old, default=str).decode()}`. "
                 "Set that back, or start a new folder"
             )
+
+
+def _crawl_columns(config: Config) -> dict[str, str]:
+    """The columns that the crawl's expression reads."""
+    return dict(expression.columns) if (expression := crawl_sql(config)) else {}
 
 
 def _refuse_pipes(folder: Folder, corpus: Corpus) -> None:
@@ -203,6 +211,7 @@ def _digest(file: BinaryIO) -> str:
 def batches(locations: Sequence[str], config: Config, show: Progress = lambda *_: None) -> Iterator[list[Candidate]]:
     """Every record, as a scan reads it. One that cannot be read has no `record`, and its bytes are in `entry`."""
     parser, batch, size, count = Parser(config.format, config.fields), [], 0, 0
+    crawls = CrawlNames(config)
     for number, location in enumerate(locations):
         source = Input(location, parser.paths)
         for row, (_, raw) in enumerate(source):
@@ -211,9 +220,11 @@ def batches(locations: Sequence[str], config: Config, show: Progress = lambda *_
             batch.append(first_candidate(Entry(row, None, raw), (), uid, uid, parser, ""))
             size += len(raw)
             if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                name_crawls(crawls, batch)
                 yield batch
                 count, batch, size, share = count + len(batch), [], 0, source.share()
                 show(count, share and (number + share) / len(locations))
+    name_crawls(crawls, batch)
     yield batch
 
 

@@ -28,7 +28,8 @@ def by_crawl(rows: Rows, what: str, series: str) -> dict[str, int]:
     """How many records of each crawl a series has `seen`, or has as a `hit`."""
     keys = [series, *(plan for plan, names in rows.get("plans", {}).items() if series in names.split(","))]
     counts = {
-        crawl: sum(int(rows[f"crawl:{crawl}"].get(f"{what}:{key}", 0)) for key in keys) for crawl in crawl_sizes(rows)
+        crawl: sum(int(rows.get(f"crawl:{crawl}", {}).get(f"{what}:{key}", 0)) for key in keys)
+        for crawl in crawl_sizes(rows)
     }
     return {crawl: count for crawl, count in counts.items() if count}
 

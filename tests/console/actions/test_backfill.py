@@ -38,8 +38,14 @@ def record(n):
     }
 
 
-def books(cli, *options):
-    return json.loads(cli("ledger", "--json", *options).stdout)
+def books(folder):
+    with open_results(None, folder) as results:
+        return report(results.cells(), results.config, 0)
+
+
+def backfilled(folder, *findings):
+    with open_results(None, folder, reread=True) as results:
+        return backfill(results, findings)
 
 
 def test_a_run_folder_gets_the_figures_of_a_run_that_had_the_findings(cli, tmp_path):
@@ -48,25 +54,27 @@ def test_a_run_folder_gets_the_figures_of_a_run_that_had_the_findings(cli, tmp_p
         stream.write('{"cut\n')
     configure(tmp_path, findings=[LOW, THIRD, FARM])
     cli("run", file, "--out", "whole")
-    whole = books(cli, "--from", "whole")
+    whole = books(tmp_path / "whole")
     configure(tmp_path, findings=[LOW, {**THIRD, "selector": "n % 3 = 1"}])
     cli("run", file, "--out", "out")
     configure(tmp_path)
     cli("replay", "--from", "out")
-    before, outputs = books(cli, "--from", "out"), [(tmp_path / f"out/{route}.jsonl").read_bytes() for route in ROUTES]
+    before, outputs = books(tmp_path / "out"), [(tmp_path / f"out/{route}.jsonl").read_bytes() for route in ROUTES]
     configure(tmp_path, findings=[LOW, THIRD, FARM])
-    assert "has no finding 'typo'" in cli("backfill", "--from", "out", "--finding", "typo", check=2).stderr
+    with pytest.raises(UserError, match="has no finding 'typo'"):
+        backfilled(tmp_path / "out", "typo")
     assert cli("backfill", "--from", "out", "--finding", "farm").stdout == "farm: counted on 600 more records.\n"
     assert json.loads(cli("backfill", "--from", "out", "--json").stdout)["counted"] == {"third": 600}
-    assert cli("backfill", "--from", "out").stdout == "No finding lacked a decided record.\n"
-    after = books(cli, "--from", "out")
+    assert backfilled(tmp_path / "out") == ({}, [])
+    after = books(tmp_path / "out")
     assert (after["findings"], after["unions"]) == (whole["findings"], whole["unions"])
     assert all(after[key] == before[key] for key in ("totals", "crawls", "runs", "reasons"))
     assert [(series["id"], series["records"], series["hits"]) for series in after["retired"]] == [("third", 600, 200)]
     assert pools(tmp_path / "out", after) == pools(tmp_path / "whole", whole)
     assert outputs == [(tmp_path / f"out/{route}.jsonl").read_bytes() for route in ROUTES]
     configure(tmp_path, findings=[LOW], fields={"crawl": "id"})
-    assert "was counted with `fields: {}`" in cli("backfill", "--from", "out", check=2).stderr
+    with pytest.raises(UserError, match="was counted with `fields: {}`"):
+        backfilled(tmp_path / "out")
 
 
 def test_a_run_of_the_first_release(tmp_path):

@@ -80,7 +80,10 @@ def test_documents_keep_their_keys_when_parquet_has_to_be_read_record_by_record(
     monkeypatch.setattr(scanning, "_count_parquet", lambda *_: False)
     after = scan(tmp_path / "out", settings=having(SCORE, SMALL))
     now = recount.sampled(table(tmp_path / "out"))
-    assert all(now[doc]._replace(rank="", pattern=None) == record._replace(rank="", pattern=None) for doc, record in sampled.items())
+    assert all(
+        now[doc]._replace(rank="", pattern=None) == record._replace(rank="", pattern=None)
+        for doc, record in sampled.items()
+    )
     assert after["findings"]["score"]["crawls"] == before["findings"]["score"]["crawls"]
 
 
@@ -104,6 +107,26 @@ def test_labels_and_erasures_are_kept_and_labels_count_in_the_new_union(tmp_path
     assert union["covered"] == pytest.approx(hits / union["hits"])
     with open_results(None, out) as results:
         assert results.texts([doc]) == {}
+
+
+def test_a_narrowed_selector_reuses_labels_and_says_how_many(tmp_path):
+    out, told = tmp_path / "out", []
+    scan(out, write(tmp_path / "a.jsonl", corpus()), settings=having(SCORE))
+    label(out, "score", 40)
+    narrowed = {**SCORE, "selector": "language_score > 1.0 AND size < 3"}
+    labelled = scan(out, settings=having(narrowed), tell=told.append)["findings"]["score"]["labels"]["labelled"]
+    assert 15 < labelled < 40 and told[0].notes[0].startswith(f"score: {labelled} labels reused")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_crawl_that_an_expression_gives(tmp_path, suffix):
+    file = write(tmp_path / f"a.{suffix}", [{"date": f"2024-0{n % 3}-01", "size": n} for n in range(9)])
+    settings = having(SMALL, fields={"crawl": "month || ''"}, columns={"month": "substr(date, 1, 7)"})
+    assert list(scan(tmp_path / "out", file, settings=settings)["crawls"]) == ["2024-00", "2024-01", "2024-02"]
+    with pytest.raises(UserError, match="was counted with `columns"):
+        scan(tmp_path / "out", settings=settings | {"columns": {"month": "substr(date, 1, 4)"}})
+    with pytest.raises(UserError, match="gives no record a crawl"):
+        scan(tmp_path / "other", file, settings=having(fields={"crawl": "substr(day, 1, 7)"}))
 
 
 def test_an_update_that_fails_changes_nothing_and_one_with_nothing_to_do_says_so(tmp_path, monkeypatch):
