@@ -181,7 +181,7 @@ def _settings(folder: Folder, config: Config) -> Json:
     """The folder's settings with these findings. All that decides verdicts stays as it was."""
     before = remembered_config(folder, find_origin(folder).file)
     deciding = rules(before, list).get("columns")
-    columns = {**config.columns, **{name: before.columns[name] for name in deciding or () if name in before.columns}}
+    columns = {**config.columns, **(deciding if isinstance(deciding, dict) else {})}
     after = remembered(config.model_copy(update={"columns": columns}), None, Path())["settings"]
     changed = ("findings", "ledger", "columns")
     kept = {key: value for key, value in folder.values["settings"].items() if key not in changed}

@@ -14,7 +14,7 @@ from assayline.agents.origin import remembered
 from assayline.console.actions import scanned
 from assayline.console.actions.recounting import Counting, Recounted, bring_in, drafted, newly_covered, rows_of, settle
 from assayline.console.actions.results import Results, create_results
-from assayline.console.actions.scanned import CORPUS, Keys
+from assayline.console.actions.scanned import CORPUS, KeyScheme
 from assayline.ledger.crawls import declarations
 from assayline.ledger.crawls import incidents as duties
 from assayline.ledger.log import recount
@@ -89,7 +89,7 @@ def _create(job: _Job) -> LedgerReport:
         raise UserError(f"name the files to scan: {out} holds no scan to update")
     locations = inputs_for(config, job.inputs)
     check_crawl_is_found(config, locations)
-    keys: Keys = "place" if _are_parquet(locations) else "uid"
+    keys: KeyScheme = "place" if _are_parquet(locations) else "uid"
     corpus = scanned.remembered_corpus(scanned.described(locations), locations, job.inputs, out, keys)
     out.mkdir(parents=True, exist_ok=True)
     # The folder appears whole or not at all: half a scan would read as a smaller corpus.
@@ -132,7 +132,7 @@ def _update(job: _Job, results: Results, folder: Folder, writer: Writer) -> Reco
     added = len(given) - len(corpus["inputs"]) if corpus else 0
     notes = [f"Inputs added: {added:,}."] if added else []
 
-    def declared(keys: Keys, counted: Results) -> Writes:
+    def declared(keys: KeyScheme, counted: Results) -> Writes:
         named = job.inputs or (corpus and corpus["named"]) or ()
         state = {CORPUS: scanned.remembered_corpus(given, locations, named, out, keys)}
         size = job.sample_of or int(old["state"].get("sample_of", 0)) or None
@@ -147,7 +147,7 @@ def _update(job: _Job, results: Results, folder: Folder, writer: Writer) -> Reco
         results.commit(writes)
         return Recounted({}, notes)
     # Release 0.1.0 did not note its keys, and took those of records for Parquet files with unusual columns.
-    tried: list[Keys] = [corpus["keys"]] if corpus else ["place", "uid"] if _are_parquet(locations) else ["uid"]
+    tried: list[KeyScheme] = [corpus["keys"]] if corpus else ["place", "uid"] if _are_parquet(locations) else ["uid"]
     series = {finding.id: name for finding, name in zip(selectors.findings, selectors.series, strict=True)}
     for keys in tried:
         with drafted(config, out) as draft:
@@ -197,7 +197,7 @@ def _are_parquet(locations: Sequence[str]) -> bool:
     return all(Path(location).is_file() and Input(location).kind == "parquet" for location in locations)
 
 
-def _count(job: _Job, locations: Sequence[str], keys: Keys, results: Results) -> None:
+def _count(job: _Job, locations: Sequence[str], keys: KeyScheme, results: Results) -> None:
     if not (keys == "place" and _are_parquet(locations) and _count_parquet(job, locations, results)):
         _count_records(job, locations, keys, results)
 
@@ -222,7 +222,7 @@ def _count_parquet(job: _Job, locations: Sequence[str], results: Results) -> boo
     return True
 
 
-def _count_records(job: _Job, locations: Sequence[str], keys: Keys, results: Results) -> None:
+def _count_records(job: _Job, locations: Sequence[str], keys: KeyScheme, results: Results) -> None:
     counting = Counting(results, job.sample)
     for batch in scanned.marked_batches(locations, job.config, job.selectors, job.show):
         hashes = None

@@ -27,13 +27,13 @@ from assayline.streams.folder.store import CHECKPOINT, Folder
 from assayline.streams.store import Entry
 
 CORPUS = "corpus"
-"""The key of a folder's state under which a scan keeps its `Corpus`."""
+"""The key of a folder's state under which a scan keeps its `ScannedCorpus`."""
 VERSION = 1
 _BATCH_RECORDS = 2000
 _BATCH_BYTES = 2**24
 _CONTENT_TAGS = ("ETag", "md5Hash", "blob_id")
 """What S3, Google Cloud Storage and Hugging Face call their own hash of a file."""
-Keys = Literal["place", "uid"]
+KeyScheme = Literal["place", "uid"]
 
 
 class ScannedInput(TypedDict):
@@ -44,7 +44,7 @@ class ScannedInput(TypedDict):
     """None for a pipe."""
 
 
-class Corpus(TypedDict):
+class ScannedCorpus(TypedDict):
     """What a scan remembers of its inputs."""
 
     version: int
@@ -54,7 +54,7 @@ class Corpus(TypedDict):
     """What the user named, if Harbor tasks are among it: their trials are not inputs themselves."""
     folder: str
     """Where the scan was when it noted these locations."""
-    keys: Keys
+    keys: KeyScheme
     """What is hashed to give a document its key."""
 
 
@@ -73,9 +73,9 @@ def own_config_file(folder: Path) -> Path | None:
     return find_origin(Folder(folder)).file if is_scan(folder) else None
 
 
-def corpus_of(folder: Folder) -> Corpus | None:
+def corpus_of(folder: Folder) -> ScannedCorpus | None:
     """None for a scan of release 0.1.0, which kept nothing of its inputs."""
-    corpus: Corpus | None = folder.values.get(CORPUS)
+    corpus: ScannedCorpus | None = folder.values.get(CORPUS)
     if corpus:
         check_version(corpus["version"], VERSION, str(folder.path))
     return corpus
@@ -86,8 +86,8 @@ def described(locations: Sequence[str]) -> list[ScannedInput]:
 
 
 def remembered_corpus(
-    inputs: list[ScannedInput], locations: Sequence[str], named: Sequence[str], folder: Path, keys: Keys
-) -> Corpus:
+    inputs: list[ScannedInput], locations: Sequence[str], named: Sequence[str], folder: Path, keys: KeyScheme
+) -> ScannedCorpus:
     has_tasks = any(isinstance(location, TaskFolder) for location in locations)
     return {
         "version": VERSION,
@@ -138,7 +138,7 @@ def remembered_locations(folder: Folder, config: Config) -> list[str]:
     return locations
 
 
-def scan_order(folder: Folder, corpus: Corpus, given: Sequence[ScannedInput]) -> list[int]:
+def scan_order(folder: Folder, corpus: ScannedCorpus, given: Sequence[ScannedInput]) -> list[int]:
     """The places in `given` of the scan's inputs, whatever they are called now, and then those of new ones."""
     _refuse_pipes(folder, corpus)
     by_content: defaultdict[str | None, list[int]] = defaultdict(list)
@@ -179,7 +179,7 @@ def _crawl_columns(config: Config) -> dict[str, str]:
     return dict(expression.columns) if (expression := crawl_sql(config)) else {}
 
 
-def _refuse_pipes(folder: Folder, corpus: Corpus) -> None:
+def _refuse_pipes(folder: Folder, corpus: ScannedCorpus) -> None:
     if any(scanned["fingerprint"] is None for scanned in corpus["inputs"]):
         raise UserError(f"{folder.path} was scanned from a pipe, which cannot be read again; scan files instead")
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 import orjson
 
 from assayline.ledger.log.sampling import CONTROL, Sampled, pool_row
-from assayline.ledger.log.sums import Part, counts_events
+from assayline.ledger.log.sums import SummedRow, counts_events
 from assayline.ledger.selectors.marks import Marks
 from assayline.schemas.cells import Row
 from assayline.schemas.events import SampledRecord, encode, encode_split
@@ -85,7 +85,7 @@ def count_events(
             key in counted or key in heirs or key in plans or (routes and not key)
         )
 
-    parts: list[Part] = []
+    parts: list[SummedRow] = []
     for crawl, change in _differences(old, new, "crawl"):
         amounts = Counter({cell: amount for cell, amount in change.items() if is_replaced(cell)})
         for cell, value in old.get(f"crawl:{crawl}", {}).items():
@@ -146,7 +146,7 @@ def drawn_events(draws: Row, drawn: Row, series: Collection[str], patterns: Mapp
     counted = {id for id, draw in draws.items() if orjson.loads(draw)["series"] in series}
     items = []
     for name, stored in drawn.items():
-        draw, doc, crawl, id, before, *rest = orjson.loads(stored)
+        draw, doc, crawl, id, before, extra = orjson.loads(stored)
         if draw in counted and (pattern := patterns.get(doc)) and pattern != before:
-            items.append((name, (draw, doc, crawl, id, pattern, *rest)))
+            items.append((name, (draw, doc, crawl, id, pattern, extra)))
     return list(encode_split(items, lambda part: encode("drawn", items=dict(part)))) if items else []

@@ -17,7 +17,7 @@ _WHAT = {HIT: "hit", NULL: "null", OUTSIDE: "outside"}
 _NOT_GATES = ("input", "finding", "judge", "person")
 _CELLS_AT_ONCE = 100
 Sums = defaultdict[str, defaultdict[str, int]]
-Part = tuple[str, str, dict[str, int]]
+SummedRow = tuple[str, str, dict[str, int]]
 """A section of the table, a name in it, and the amount for each cell."""
 
 
@@ -151,13 +151,13 @@ class Tally:
                 row[f"{payee}:{name}"] += sign * round(cost * NANO)
 
     def events(self, now: float) -> list[bytes]:
-        parts: list[Part] = [("decided", "", self._decided)] if self._decided else []
+        parts: list[SummedRow] = [("decided", "", self._decided)] if self._decided else []
         sums = {"crawls": self._crawls, "runs": self._runs, "hosts": self._hosts, "patterns": self._patterns}
         parts += [(section, name, row) for section, rows in sums.items() for name, row in rows.items()]
         return counts_events(parts, self._plans, now)
 
 
-def counts_events(rows: Iterable[Part], plans: dict[str, str], now: float) -> list[bytes]:
+def counts_events(rows: Iterable[SummedRow], plans: dict[str, str], now: float) -> list[bytes]:
     parts = [(section, name, piece) for section, name, row in rows for piece in _pieces(row)]
     # A crawl's sums come last: whoever sees them in the table also finds its hosts and patterns there.
     parts.sort(key=lambda part: part[0] == "crawls")

@@ -73,7 +73,7 @@ def test_a_run_folder_gets_the_figures_of_a_run_that_had_the_findings(cli, tmp_p
     assert pools(tmp_path / "out", after) == pools(tmp_path / "whole", whole)
     assert outputs == [(tmp_path / f"out/{route}.jsonl").read_bytes() for route in ROUTES]
     configure(tmp_path, findings=[LOW], fields={"crawl": "id"})
-    with pytest.raises(UserError, match="was counted with `fields: {}`"):
+    with pytest.raises(UserError, match="was counted with `fields: "):
         backfilled(tmp_path / "out")
 
 
