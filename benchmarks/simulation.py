@@ -15,11 +15,12 @@ from assayline.ledger.crawls.counts import host_squares
 from assayline.ledger.crawls.guard import guard
 from assayline.ledger.crawls.incidents import ALARMS
 from assayline.ledger.labels.draws import JUDGED, quotas, weights_by_words
-from assayline.ledger.labels.precision import Stratum, judge_assisted, stratified
+from assayline.ledger.labels.precision import Stratum, judge_assisted, status_of, stratified
 from assayline.ledger.log.sampling import SIZES, Sampled, arrival
 from assayline.ledger.log.sums import HOST_BUCKETS
 from assayline.ledger.report.extent import Extent
 from assayline.ledger.report.per_crawl import alarms, assertion
+from assayline.ledger.report.spread import RECENT, spread
 from assayline.ledger.stats import sample_size, span
 
 CRAWLS = 96
@@ -79,6 +80,70 @@ def by_judge(random, precision, accuracy, labels):
     return covers(judged(random, precision, accuracy, labels), precision)
 
 
+def unlabelled_stratum(random, share, precision, other):
+    """The share `share` of the hits has no label, and the precision `other`."""
+    strata = [labelled(random, 1 - share, precision, 30), Stratum(share)]
+    return covers(stratified(strata), (1 - share) * precision + share * other)
+
+
+def _sample(random, prevalence, records, fraction):
+    corpus = round(records / fraction)
+    hits = round(prevalence * corpus)
+    return Extent(records, corpus), int(random.hypergeometric(hits, corpus - hits, records)), hits / corpus
+
+
+def sample_prevalence(random, prevalence, records, fraction):
+    extent, hits, truth = _sample(random, prevalence, records, fraction)
+    low, high = extent.prevalence_interval(hits, records)
+    return low <= truth <= high
+
+
+def sample_mass(random, prevalence, fraction, precision, labels):
+    extent, hits, truth = _sample(random, prevalence, 5000, fraction)
+    if not hits:
+        return sample_mass(random, prevalence, fraction, precision, labels)  # There is nothing to label.
+    mass = extent.mass(stratified([labelled(random, hits, precision, min(labels, hits))]).share(), hits, 5000)
+    return mass["low"] <= truth * precision <= mass["high"]
+
+
+def _across(random, rates, size):
+    """The figures across crawls of very unequal sizes, and those sizes."""
+    hits, sizes, squares = counts(random, rates, size, 1)
+    clustering = guard(hits.astype(float), sizes.astype(float), squares, sizes < 0).clustering
+    return spread(range(len(rates)), hits.tolist(), sizes.tolist(), clustering), sizes
+
+
+def presence(random, chance, crawls):
+    hits = (random.random(crawls) < chance).astype(int).tolist()
+    low, high = spread(range(crawls), hits, [1000] * crawls)["presence_interval"]
+    return low <= chance <= high
+
+
+def _worst_crawl(random, crawls, size, rise):
+    rates = 0.01 * random.lognormal(0, 0.1, crawls) * np.r_[rise, np.ones(crawls - 1)]
+    found, sizes = _across(random, rates, size)
+    return found, rates[found["peak_crawl"]], np.average(rates, weights=sizes)
+
+
+def peak(random, crawls, size, rise):
+    """The truth is the underlying rate of whichever crawl was chosen as the worst."""
+    found, rate, _ = _worst_crawl(random, crawls, size, rise)
+    return found["peak_interval"][0] <= rate <= found["peak_interval"][1]
+
+
+def masking(random, crawls, size, rise):
+    found, rate, pooled = _worst_crawl(random, crawls, size, rise)
+    return found["masking_interval"][0] <= rate / pooled <= found["masking_interval"][1]
+
+
+def drift(random, crawls, size, scatter, change):
+    """Each crawl's rate scatters around the level of its period. The truth is the ratio of the two levels."""
+    levels = np.r_[np.full(crawls - RECENT, 0.01), np.full(RECENT, 0.01 * change)]
+    low, high = _across(random, levels * random.lognormal(0, scatter, crawls), size)[0]["drift_interval"] or (0, np.inf)
+    return low <= change <= high
+
+
+_CRAWLS = {"crawls": (6, 24), "size": (5000, 100_000), "rise": (1, 2, 8)}
 _PRECISIONS = [(0.9, 0.5, 0.1), (0.7, 0.7, 0.7), (0.2, 0.95, 0.6), (0.95, 0.9, 0.8)]
 GRIDS = {
     one_stratum: {"precision": (0.05, 0.1, 0.3, 0.5, 0.74, 0.9, 0.95), "labels": (12, 19, 30, 75, 166)},
@@ -86,6 +151,18 @@ GRIDS = {
     union: {"hits": [(1, 1, 1), (90, 9, 1), (1, 20, 1)], "precisions": _PRECISIONS, "labels": (25, 75)},
     by_words: {"hits": (150, 1000), "tilt": (-2, 0, 2), "labels": (25, 75)},
     by_judge: {"precision": (0.1, 0.5, 0.74, 0.9), "accuracy": (0.7, 0.8, 0.9, 0.95), "labels": (30, 74, 150)},
+    unlabelled_stratum: {"share": (0.02, 0.3, 0.9), "precision": (0.1, 0.74), "other": (0, 0.5, 1)},
+    sample_prevalence: {"prevalence": (0.002, 0.05, 0.4), "records": (1000, 20_000), "fraction": (0.001, 0.3, 0.9)},
+    sample_mass: {
+        "prevalence": (0.004, 0.05),
+        "fraction": (0.001, 0.5),
+        "precision": (0.1, 0.74, 0.95),
+        "labels": (19, 150),
+    },
+    presence: {"chance": (0.1, 0.5, 0.75, 0.95), "crawls": (6, 24, 96)},
+    peak: _CRAWLS,
+    masking: _CRAWLS,
+    drift: {"crawls": (12, 32), "size": (5000, 100_000), "scatter": (0, 0.15, 0.4), "change": (1, 3)},
 }
 
 
@@ -95,12 +172,19 @@ def coverage(trial, trials):
     return [sum(trial(random, *cell) for _ in range(trials)) / trials for cell in cells]
 
 
-def false_acceptance(trials):
-    """How often a precision of exactly a half is accepted by someone who looks after each of 20 batches of 25."""
+def false_acceptance(trials, batch=25):
+    """How often a precision of exactly a half is accepted by someone who looks after each of 20 sheets."""
     random, accepted = np.random.default_rng(2), 0
     for _ in range(trials):
-        looks = enumerate(random.binomial(25, 0.5, 20).cumsum().tolist(), 1)
-        accepted += any(stratified([Stratum(1, k, 25 * n, 25 * n)]).status(n) == "accepted" for n, k in looks)
+        earlier = []
+        for sheets, defects in enumerate(random.binomial(batch, 0.5, 20).cumsum().tolist(), 1):
+            precision = stratified([Stratum(1, defects, batch * sheets, batch * sheets)])
+            # Only the looks that decided something can matter later.
+            if status_of(precision.decide(sheets, reversed(earlier))) == "accepted":
+                accepted += 1
+                break
+            if precision.status(sheets) != "unsure":
+                earlier.append((sheets, precision))
     return accepted / trials
 
 
@@ -115,13 +199,18 @@ def labels_for_span(accuracy, trials):
     return next(labels for labels in itertools.count(30, 2) if median_span(labels) <= 1.2)
 
 
-def history(random, rates, size=SIZE, spread=0.5):
-    sizes = (size * random.lognormal(-(spread**2) / 2, spread, len(rates))).astype(int)
+def counts(random, rates, size, sigma):
+    sizes = (size * random.lognormal(-(sigma**2) / 2, sigma, len(rates))).astype(int)
     # A host has a geometric number of hits, four on average.
     hosts = random.poisson((rates * sizes)[:, None] / 4 / HOST_BUCKETS, (len(rates), HOST_BUCKETS))
     buckets = hosts + random.negative_binomial(np.maximum(hosts, 1), 0.25) * (hosts > 0)
     hits = buckets.sum(1)
     squares = np.array([host_squares(sum(row), row) for row in buckets.tolist()])
+    return hits, sizes, squares
+
+
+def history(random, rates, size=SIZE, sigma=0.5):
+    hits, sizes, squares = counts(random, rates, size, sigma)
     return hits, sizes, guard(hits.astype(float), sizes.astype(float), squares, sizes > 0)
 
 
@@ -177,11 +266,12 @@ def caught(rates, size, trials):
 
 def main():
     for trial, grid in GRIDS.items():
-        trials = 600 if trial is by_words else 2000
+        trials = 600 if trial in (by_words, peak, masking, drift) else 2000
         found = coverage(trial, trials)
         print(f"coverage, {trial.__name__}: mean {statistics.mean(found):.1%}, least {min(found):.1%}")
         print(f"  {len(found)} cells of {trials} trials: {grid}", flush=True)
-    print(f"a precision of a half is accepted at any of 20 looks: {false_acceptance(2000):.1%}")
+    for batch in (5, 19, 25):
+        print(f"a precision of a half is accepted at any of 20 sheets of {batch}: {false_acceptance(2000, batch):.1%}")
     alone = sample_size(FARM, 1.2)
     for accuracy in (0.8, 0.9, 0.95):
         labels = labels_for_span(accuracy, 1000)

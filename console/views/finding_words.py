@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from assayline.console.views.numbers import interval, number, percent, ranged
 from assayline.console.views.terminal import counted
+from assayline.ledger.labels.advice import sample_is_too_small
 from assayline.ledger.labels.mass import MassFigures
 from assayline.ledger.report.shape import FindingReport
 
@@ -54,6 +55,8 @@ def cautions(finding: FindingReport, sampled: bool) -> Iterator[str]:
         yield f"{percent(newer, 2)} of its hits came after its last draw, and borrow the precision of earlier ones"
     if decided_otherwise(finding):
         yield f"{finding['status']} by a precision of {decided_by(finding)}"
+    if sample_is_too_small(finding):
+        yield "its mass is wide because the sample has few hits; scan a larger one, as more labels would do little"
     if sampled and finding["records"] and not finding["prevalence_interval"]:
         yield "its selector compares records with each other, so its figures speak of the sample alone"
     if finding["nulls"] and finding["records"]:

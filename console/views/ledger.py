@@ -11,6 +11,7 @@ from assayline.console.views import finding_words
 from assayline.console.views.numbers import interval, money, number, percent, ranged
 from assayline.console.views.terminal import counted, plain, table
 from assayline.ledger.labels.mass import MassFigures
+from assayline.ledger.labels.precision import ESTABLISHED_SPAN
 from assayline.ledger.labels.quality import LabelAgreement
 from assayline.ledger.report.flow import SpendReport
 from assayline.ledger.report.shape import (
@@ -234,6 +235,9 @@ def detail(ledger: LedgerReport, id: str, flags: str) -> Parts:
         ),
     )
     yield from _actions(ledger, flags, None)
+    if finding["status"] == "rejected":
+        yield "\nMost of its hits are clean, but it still has a mass. To narrow that:"
+        yield plain(f"  assayline labels draw --finding {id} --span {ESTABLISHED_SPAN} --out sheet.csv{flags}")
 
 
 def _range(ends: list[float] | None) -> str | None:

@@ -18,10 +18,12 @@ from assayline.console.views.ledger import detail, figures, overview
 from assayline.console.views.terminal import note, out, print_json, say
 from assayline.ledger.crawls.declarations import Declared
 from assayline.ledger.crawls.incidents import due
-from assayline.ledger.report.build import failures, report
+from assayline.ledger.report.build import failures, never_measured, report
 from assayline.ledger.report.shape import (
     LedgerReport,
 )
+from assayline.ledger.selectors.findings import load_findings
+from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.cells import Cells
 from assayline.schemas.errors import UserError
 
@@ -86,12 +88,24 @@ class LedgerView:
         for id, finding in ledger["findings"].items():
             if finding["assertion"] and not finding["assertion"]["checked"]:
                 note(f"Not checked: {id}: its assertion is prose")
-        failed = failures(ledger)
+        failed = failures(ledger) + self._never_measured(ledger)
         note(
             "\n".join(f"Failed: {failure}" for failure in failed)
             or "Passed: every assertion that can be checked holds, and no incident is open."
         )
         return not failed
+
+    def _never_measured(self, ledger: LedgerReport) -> list[str]:
+        config = self.results.config
+        try:
+            asked = [
+                finding for finding in load_findings(config) if finding.assertion and self.finding in (None, finding.id)
+            ]
+        except UserError as error:
+            # A folder of results may have been copied without the files of its findings.
+            note(f"Only the ledger's own assertions are checked: {error}")
+            return []
+        return never_measured(ledger, Selectors(asked, config.columns)) if asked else []
 
     def watch(self, as_json: bool) -> None:
         position = None

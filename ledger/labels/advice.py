@@ -38,8 +38,10 @@ def advice(id: str, hits: int, figures: MassFigures, labels: LabelQuality) -> Ad
         return step(f"{labels['waiting']} drawn items have not come back", "labels import SHEET")
     if status == "unlabelled":
         return step("it has no labels", f"{draw} -n {LEAST_LABELS}")
-    if labels["covered"] is not None and labels["covered"] < 1:
-        return step(f"its labels speak for {int(100 * labels['covered'])}% of its hits", f"{draw} -n {LEAST_LABELS}")
+    if figures["precision"] and figures["precision"]["estimate"] is None:
+        return step(
+            f"its labels speak for {int(100 * (labels['covered'] or 0))}% of its hits", f"{draw} -n {LEAST_LABELS}"
+        )
     if (labels["newer_hits"] or 0) > 0.5:
         return step(f"{labels['newer_hits']:.0%} of its hits came after its last draw", f"{draw} -n {LEAST_LABELS}")
     if labels["disputed"]:
@@ -50,13 +52,20 @@ def advice(id: str, hits: int, figures: MassFigures, labels: LabelQuality) -> Ad
     least, most = labels["extremes"]
     if least < 0.5 < most and (blank := labels["drawn"] - labels["labelled"]):
         return step(f"{blank} blank items could turn it either way; fill them in", "labels import SHEET")
-    precision = figures["precision"]
-    if status == "accepted" and precision["high"] <= _NARROW * precision["low"]:
-        return step("its sample has too few hits; more labels would do little", "scan LARGER_SAMPLE --sample-of N")
-    needed = sample_size(precision["estimate"] or 0, ESTABLISHED_SPAN) or 0
+    if sample_is_too_small(figures):
+        return None
+    needed = sample_size(figures["precision"]["estimate"] or 0, ESTABLISHED_SPAN) or 0
     more = min(max(needed - labels["labelled"], LEAST_LABELS), 200)
     why = "its interval is too wide" if status == "accepted" else "its precision may be on either side of a half"
     return step(why, f"{draw} -n {more}")
+
+
+def sample_is_too_small(figures: MassFigures) -> bool:
+    """Whether an accepted finding lacks hits to be established, and not labels."""
+    precision = figures["precision"]
+    if not precision or figures["status"] != "accepted" or figures["established"]:
+        return False
+    return precision["high"] <= _NARROW * precision["low"]
 
 
 def at_stake(hits: int, figures: MassFigures) -> float:

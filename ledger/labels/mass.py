@@ -8,6 +8,7 @@ from typing import TypedDict
 from assayline.ledger.crawls.counts import Series
 from assayline.ledger.labels.precision import (
     ESTABLISHED_SPAN,
+    MOST_MISSED,
     DecidingInterval,
     Precision,
     Status,
@@ -120,7 +121,10 @@ class Labelled:
                 stratum.labelled += labels.labelled
                 stratum.drawn += labels.drawn
         self.unlabelled_crawls = {crawl for crawl, stratum in homes.items() if not stratum.labelled}
-        return stratified(list(strata.values()))
+        precision = stratified(list(strata.values()))
+        if precision and frames and precision.covered >= 1 - MOST_MISSED:
+            precision.complete = True
+        return precision
 
     def _earlier(self) -> Iterator[tuple[int, Precision | None]]:
         """The precision as it stood after each earlier sheet, latest first."""

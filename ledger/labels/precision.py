@@ -8,6 +8,8 @@ from assayline.ledger.stats import Bounded, Share, confidence_sequence, wilson
 
 Status = Literal["unmeasured", "unusable", "unlabelled", "unsure", "accepted", "rejected", "holds", "violated"]
 ESTABLISHED_SPAN = 2
+MOST_MISSED = 0.05
+"""Draws miss small strata by chance. Up to this share of the hits, those widen the interval and leave the estimate."""
 
 
 class DecidingInterval(TypedDict):

@@ -8,14 +8,12 @@ import numpy as np
 
 from assayline.ledger.crawls.counts import CrawlCounts
 from assayline.ledger.labels.mass import LabelOf, distinct
-from assayline.ledger.labels.precision import Stratum, scaled, stratified
+from assayline.ledger.labels.precision import MOST_MISSED, Stratum, scaled, stratified
 from assayline.ledger.labels.store import LabelBook
 from assayline.ledger.selectors.marks import read_pattern
 from assayline.ledger.stats import Bounded, span
 
 ROWS = ("patterns:each", "patterns:any")
-_MOST_MISSED = 0.05
-"""Draws miss small parts by chance. Up to this share of the hits, such parts widen the interval and no more."""
 
 
 class UnionReport(TypedDict):
@@ -98,7 +96,7 @@ class Patterns:
         records = sum(int(counts.count("seen", plan)[measured].sum()) for plan in plans)
         unreached = int(parts.pop(frozenset(), Stratum(0)).hits) + dropped
         precision, reached = stratified([*parts.values(), Stratum(unreached)]), stratified(list(parts.values()))
-        if precision and reached and reached.covered >= 1 - _MOST_MISSED:
+        if precision and reached and reached.covered >= 1 - MOST_MISSED:
             precision.complete, reached.complete = not unreached, True
         documents = scaled(precision.share(), hits + dropped) if precision else None
         return {

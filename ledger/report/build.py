@@ -27,7 +27,8 @@ from assayline.ledger.report.shape import (
     RetiredSeries,
 )
 from assayline.ledger.report.spread import spread
-from assayline.ledger.selectors.assertions import is_invariant
+from assayline.ledger.selectors.assertions import compiled, is_invariant
+from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.cells import Cells
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
@@ -112,7 +113,7 @@ def total_cost(cells: Cells) -> float:
 
 def failures(ledger: LedgerReport) -> list[str]:
     """Why a report does not pass `--check`."""
-    failed = [f"{id}: {why}" for id, finding in ledger["findings"].items() if (why := assertion_failure(finding))]
+    failed = [f"{id}: {why}" for id, finding in ledger["findings"].items() if (why := _assertion_failure(finding))]
     return failed + [
         f"{incident['finding']}: incident {incident['id']} ({incident['kind']} in {incident['crawl']}) is open"
         for incident in ledger["incidents"]
@@ -120,7 +121,21 @@ def failures(ledger: LedgerReport) -> list[str]:
     ]
 
 
-def assertion_failure(finding: FindingReport) -> str | None:
+def never_measured(ledger: LedgerReport, configured: Selectors) -> list[str]:
+    """The assertions of a configuration that were added or changed after the ledger last took in its findings."""
+    known = {
+        (finding["series"], finding["assertion"]["text"])
+        for finding in ledger["findings"].values()
+        if finding["assertion"]
+    }
+    return [
+        f"{finding.id}: {finding.assertion} was never measured: the ledger does not have the finding as it now is"
+        for finding, series in zip(configured.findings, configured.series, strict=True)
+        if finding.assertion and compiled(finding.assertion) and (series, finding.assertion) not in known
+    ]
+
+
+def _assertion_failure(finding: FindingReport) -> str | None:
     """An assertion passes only when it is shown to hold. Prose is no assertion to check."""
     assertion = finding["assertion"]
     if not assertion or not assertion["checked"] or assertion["holds"]:

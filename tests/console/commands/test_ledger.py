@@ -82,3 +82,12 @@ def test_worker_run_and_scan_agree_and_redis_is_rebuilt(cli, stack, tmp_path):
     with redis.Redis.from_url(stack.redis) as server:
         assert server.delete(*server.scan_iter("*ledger-parity*"))
     assert ledger() == before
+
+
+def test_a_check_fails_on_an_assertion_that_came_after_the_scan(cli, tmp_path):
+    unique = {"id": "unique", "selector": "id IN (SELECT id FROM meta GROUP BY id HAVING count(*) > 1)"}
+    unique["assertion"] = "n_matched == 0"
+    cli("scan", prepare(tmp_path, findings=[unique]), "--out", "out")
+    assert "holds" in cli("ledger", "--from", "out", "--check").stdout
+    prepare(tmp_path, findings=[unique, FINDING])
+    assert "farm: prevalence <= 0.5 was never measured" in cli("ledger", "--from", "out", "--check", check=1).stderr
