@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from assayline.agents.auditor.profile.rises import MOST_CRAWLS
 from assayline.agents.auditor.profile.shape import CorpusProfile, GroupKind, ProfileRow
 from assayline.agents.auditor.profile.spelling import as_yaml
 from assayline.console.views.numbers import percent
@@ -61,6 +62,11 @@ def _path(path: str) -> str:
 
 def _show_rises(profile: CorpusProfile) -> None:
     if profile["crawls"] < 2:
+        return
+    if profile["crawls"] > MOST_CRAWLS:
+        say(
+            f'\nOver {MOST_CRAWLS:,} crawls are not compared. Pool them, as `fields: {{crawl: "substr(date, 1, 7)"}}` does.'
+        )
         return
     if not profile["rose"]:
         say("\nNothing rose in any crawl by more than chance would explain.")

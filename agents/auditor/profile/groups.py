@@ -61,7 +61,7 @@ class _Profiler:
         profile: Profile = {
             "documents": self._table.size,
             "hosts": self._hosts,
-            "crawls": len(self._crawls),
+            "crawls": self._table.crawls if "crawl" in self._has else 0,
             "sampled": self._sampled,
             "rose": self._rises(counted, counts),
             "groups": {kind: rows if kind == "lengths" else rows[: self._top] for kind, rows in counted.items()},

@@ -8,6 +8,7 @@ from assayline.ledger.stats import wilson
 FEWEST_IN_CRAWL = 5
 SMALLEST_SHARE = 0.001
 FACTOR = 2
+MOST_CRAWLS = 10_000
 _FALSE_ALARMS = 0.01
 """The chance of any row where nothing rose, over all groups and crawls."""
 

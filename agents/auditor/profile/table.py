@@ -12,6 +12,7 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 from publicsuffixlist import PublicSuffixList
 
 from assayline.agents.auditor.profile.repeats import SampledText
+from assayline.agents.auditor.profile.rises import MOST_CRAWLS
 from assayline.agents.auditor.profile.spelling import TextColumn
 from assayline.ledger.selectors.conditions import Conditions
 from assayline.ledger.selectors.fields import Field
@@ -89,6 +90,9 @@ class ProfileTable:
         )[0]
         self.filled: dict[str, int] = dict(zip(_KINDS, counts, strict=True))
         """How many documents have each column."""
+        self.crawls: int = self.ask(f"SELECT count(DISTINCT {self.crawl}) FROM meta")[0][0]
+        if self.crawls > MOST_CRAWLS:
+            self.crawl = "NULL::VARCHAR"
 
     def ask(self, query: str) -> list[Any]:
         return self._connection.execute(query).fetchall()

@@ -165,6 +165,12 @@ def test_a_small_farm_is_found_by_its_rise_among_larger_sites(tmp_path):
     assert (profile["rose"][0]["selector"], profile["rose"][0]["crawl"]) == ("domain LIKE '%.example.com'", "2024-02")
 
 
+def test_too_many_crawls_are_counted_and_not_compared(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "MOST_CRAWLS", 3)
+    profile = profile_files(Config(), [write(tmp_path / "corpus.jsonl", web(0))], 1)
+    assert (profile["crawls"], profile["rose"], selectors(profile, "sites")) == (4, [], [FARM])
+
+
 def test_chance_and_tiny_crawls_raise_no_alarm():
     rng = random.Random(0)
     sizes = [300, 1, 2, 40, 5, 300, 7, 100]
