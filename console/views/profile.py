@@ -64,9 +64,7 @@ def _show_rises(profile: CorpusProfile) -> None:
     if profile["crawls"] < 2:
         return
     if profile["crawls"] > MOST_CRAWLS:
-        say(
-            f'\nOver {MOST_CRAWLS:,} crawls are not compared. Pool them, as `fields: {{crawl: "substr(date, 1, 7)"}}` does.'
-        )
+        say(f'\nOver {MOST_CRAWLS:,} crawls are not compared. Pool them: `fields: {{crawl: "substr(date, 1, 7)"}}`')
         return
     if not profile["rose"]:
         say("\nNothing rose in any crawl by more than chance would explain.")
