@@ -5,13 +5,16 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from assayline.console.actions.publish_calls import Call, publish_records
 from assayline.console.actions.results import Results, open_results
+from assayline.console.actions.scan_reader import ScanReader, holds_scan, refuse_scan
 from assayline.schemas.config.pipeline import config_path, load_config
+from assayline.schemas.envelope import Output
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import ROUTES, Route, Verdict
 from assayline.streams.routes import onward
@@ -40,8 +43,17 @@ class Reader(Iterator[Decided]):
             raise UserError(f"no route {route!r}; there are {', '.join(ROUTES)}")
         self._of = {"version": 1, "store": results.store.id, "route": route}
         self._offsets = self._parse(position) if position else {}
-        parts = results.each(onward(results.store, route, dict(self._offsets), follow))
-        self._outputs = (output for part in parts for output in part)
+        self._outputs: Iterator[tuple[Output, int, int]]
+        if holds_scan(results):
+            if follow:
+                refuse_scan(results, "follow", "Read it without follow=True")
+            # A position counts the records of all routes, so it stays true when the findings change.
+            records = (read.output for part in ScanReader(results, every_finding=True).parts() for read in part)
+            rest = islice(enumerate(records, 1), self._offsets.get(0, 0), None)
+            self._outputs = ((output, 0, after) for after, output in rest if output.verdict["route"] == route)
+        else:
+            parts = results.each(onward(results.store, route, dict(self._offsets), follow))
+            self._outputs = (output for part in parts for output in part)
 
     @property
     def position(self) -> str:
@@ -65,7 +77,7 @@ class Reader(Iterator[Decided]):
 
 
 class Client:
-    """The live pipeline that `config` names, or the folder of a finished `run`. Close it, or use `with`."""
+    """The live pipeline that `config` names, or the folder of a `run` or `scan`. Close it, or use `with`."""
 
     def __init__(self, config: str | PathLike[str] | None = None, from_dir: str | PathLike[str] | None = None) -> None:
         """Raises `UserError` if the configuration or the folder cannot be used.
@@ -73,7 +85,7 @@ class Client:
         Args:
             config: The pipeline's configuration file. Without it, a folder uses the configuration that it
                 remembers, and a live pipeline uses the one that the command line would find.
-            from_dir: The `--out` folder of a `run`, to read in place of the live pipeline.
+            from_dir: The `--out` folder of a `run` or `scan`, to read in place of the live pipeline.
         """
         self._stack = ExitStack()
         self._config_file = None if config is None else Path(config).absolute()

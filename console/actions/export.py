@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from io import BufferedRandom
 from pathlib import Path
 from typing import Literal
@@ -15,8 +16,10 @@ import orjson
 from pydantic import ValidationError
 
 from assayline.console.actions.export_target import is_stream, manifest_path
+from assayline.console.actions.removal import Removal
 from assayline.console.actions.results import Results
-from assayline.console.actions.where import Where
+from assayline.console.actions.scan_reader import ScanReader, place_of
+from assayline.console.actions.where import Read, Where, parsed_parts
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import Output, one_line, pack
 from assayline.schemas.errors import UserError
@@ -54,7 +57,12 @@ def read_manifest(path: Path) -> Manifest:
         return Manifest.model_validate_json(path.read_bytes())
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UserError(f"{path} is not a manifest of version 1 or 2: {problem['loc']}: {problem['msg']}") from None
+        raise UserError(f"{path} is not a manifest of version 1 to 3: {problem['loc']}: {problem['msg']}") from None
+
+
+def check_origin(results: Results, like: Manifest) -> None:
+    if like.store != results.store.id:
+        raise UserError(f"the manifest is of another pipeline or folder (named {like.pipeline}, id {like.store})")
 
 
 def wait(results: Results, show: Callable[[int, float | None], None]) -> None:
@@ -66,30 +74,45 @@ def wait(results: Results, show: Callable[[int, float | None], None]) -> None:
 
 
 def export(
-    results: Results, chosen: Selection, out: Path, like: Manifest | None, show: Callable[[int, None], None]
+    results: Results,
+    chosen: Selection,
+    out: Path,
+    like: Manifest | None,
+    show: Callable[[int, None], None],
+    scan: ScanReader | None = None,
+    removal: Removal | None = None,
 ) -> Manifest:
     """Writes the file whole or not at all. With `like`, only if it is the file that this manifest describes.
 
-    The caller has `claimed` the file.
+    The caller has `claimed` the file. `scan` gives the records of results that keep none.
     """
-    if like and like.store != results.store.id:
-        raise UserError(f"the manifest is of another pipeline or folder (named {like.pipeline}, id {like.store})")
     if like:
         cut = outputs.Cut(_by_log(like.start_offsets), _by_log(like.end_offsets))
+    elif scan:
+        cut = outputs.Cut({}, {})
     else:
-        cut = results.call(outputs.cut(results.store, [chosen.route]))
+        cut = results.call(outputs.cut(results.store, ROUTES if removal else [chosen.route]))
     configs, count = set(), 0
-    version: Literal[1, 2] = like.version if like else 2 if chosen.file_format == "parquet" else 1
+    version: Literal[1, 2, 3] = 3 if scan or removal else 2 if chosen.file_format == "parquet" else 1
+
+    def every_record() -> Iterator[list[Read]]:
+        return scan.parts() if scan else parsed_parts(results.latest(at=cut), Parser(chosen.format, chosen.fields))
 
     def chosen_outputs() -> Iterator[Output]:
         nonlocal count
-        for count, output in enumerate(_where(chosen).filter(results.latest(chosen.route, at=cut)), 1):
+        where = _where(chosen)
+        if removal:
+            found = removal.filter(every_record, chosen.route, where)
+        else:
+            found = where.filter(scan.on([chosen.route]) if scan else results.latest(chosen.route, at=cut))
+        for count, output in enumerate(found, 1):
             configs.add(output.verdict["config"])
             if count % 1000 == 0:
                 show(count, None)
             yield output
 
-    with _drafted(chosen_outputs(), chosen, version, out) as digest:
+    version = like.version if like else version
+    with _drafted(chosen_outputs(), chosen, version, out, scan) as digest:
         if like and digest != like.sha256:
             raise UserError(f"the export has {count:,} records and differs from its manifest, with {like.count:,}")
     manifest = Manifest(
@@ -99,9 +122,11 @@ def export(
         selection=chosen,
         start_offsets=dict(cut.starts.items()),
         end_offsets=dict(cut.ends.items()),
-        configs=sorted(configs),
+        configs=sorted(filter(None, configs)),
         count=count,
         sha256=digest,
+        scan=scan.described() if scan else None,
+        without=like.without if like else removal.summary() if removal else None,
     )
     if not is_stream(out):
         with _whole_file(manifest_path(out)) as file:
@@ -110,7 +135,9 @@ def export(
 
 
 @contextmanager
-def _drafted(records: Iterator[Output], chosen: Selection, version: int, out: Path) -> Iterator[str]:
+def _drafted(
+    records: Iterator[Output], chosen: Selection, version: int, out: Path, scan: ScanReader | None
+) -> Iterator[str]:
     """Gives the checksum of a draft, which becomes `out` if the block succeeds."""
     if chosen.file_format == "harbor":
         from assayline.console.actions.export_harbor import check_replaceable, tasks_in
@@ -124,9 +151,12 @@ def _drafted(records: Iterator[Output], chosen: Selection, version: int, out: Pa
     lines = (_line(output, chosen.verdicts) for output in records)
     with _whole_file(out) as file:
         if chosen.file_format == "parquet":
-            from assayline.streams.files import parquet, parquet_v1
+            from assayline.streams.files import parquet, parquet_copy, parquet_v1
 
-            (parquet_v1 if version == 1 else parquet).write_parquet(lines, file, Path(file.name).parent)
+            if scan and not chosen.verdicts and (schema := parquet_copy.shared_schema(scan.locations)):
+                parquet_copy.copy_rows(scan.locations, map(place_of, records), schema, file)
+            else:
+                (parquet_v1 if version == 1 else parquet).write_parquet(lines, file, Path(file.name).parent)
         else:
             file.writelines(lines)
         file.seek(0)
@@ -138,14 +168,19 @@ def _by_log(offsets: Mapping[str, Positions]) -> dict[Log, Positions]:
     return {log: offsets[log] for log in logs if log in offsets}
 
 
-def follow(results: Results, chosen: Selection, out: Path) -> None:
+def follow(results: Results, chosen: Selection, out: Path, removal: Removal | None = None) -> None:
     if chosen.file_format != "jsonl":
         other = "a Parquet file" if chosen.file_format == "parquet" else "a folder of tasks"
         raise UserError(f"--follow writes JSON Lines, since {other} is whole only once it is closed")
-    where = _where(chosen)
+    if removal:
+        removal.check_streamable()
+    where, parser = _where(chosen), Parser(chosen.format, chosen.fields)
     with open(sys.stdout.fileno() if str(out) == "-" else out, "wb") as file:
         for part in results.each(outputs.onward(results.store, chosen.route, {}, follow=True)):
-            file.writelines(_line(output, chosen.verdicts) for output in where.keep([read for read, _, _ in part]))
+            kept = where.keep([read for read, _, _ in part])
+            if removal:
+                kept = list(removal.filter(partial(parsed_parts, kept, parser), chosen.route, None))
+            file.writelines(_line(output, chosen.verdicts) for output in kept)
             file.flush()
 
 

@@ -30,12 +30,15 @@ def is_stream(out: Path) -> bool:
 
 
 @contextmanager
-def claimed(results: Results, out: Path, given: Sequence[Path | None]) -> Iterator[None]:
-    """Holds `out` and its manifest for this export. `given` are the other files on the command line."""
+def claimed(results: Results, out: Path, given: Sequence[Path | None], scanned: Sequence[str] = ()) -> Iterator[None]:
+    """Holds `out` and its manifest for this export.
+
+    `given` are the other files on the command line, and `scanned` the inputs that the export will read.
+    """
     if is_stream(out):
         yield
         return
-    if role := _role(results, out, given):
+    if role := _scanned_role(out, scanned) or _role(results, out, given):
         raise UserError(f"{out} is {role}; choose another --out")
     real = out.resolve()
     real.parent.mkdir(parents=True, exist_ok=True)
@@ -53,6 +56,16 @@ def claimed(results: Results, out: Path, given: Sequence[Path | None]) -> Iterat
             yield
         finally:
             lock.unlink()
+
+
+def _scanned_role(out: Path, scanned: Sequence[str]) -> str | None:
+    real = out.resolve()
+    for location in (location for location in scanned if "://" not in location):
+        if Path(location).resolve().is_relative_to(real) or (out.exists() and _same(location, out)):
+            return "an input of this scan"
+        if real.is_relative_to(Path(location).resolve()):
+            return "inside an input of this scan"
+    return None
 
 
 def _role(results: Results, out: Path, given: Sequence[Path | None]) -> str | None:

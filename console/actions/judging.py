@@ -9,12 +9,16 @@ from assayline.agents.judge.review.columns import LabelColumns
 from assayline.agents.judge.review.revote import Revote, settle
 from assayline.agents.judge.votes import Rule
 from assayline.console.actions.results import Results
+from assayline.console.actions.scan_reader import refuse_scan
 from assayline.schemas.config.judge import Rubric
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json, VerdictDict
 
+_NO_JUDGE = "A scan asks no judge; `assayline run` does"
+
 
 def revote(results: Results, rule: Rule, dry_run: bool = False) -> Json:
+    refuse_scan(results, "revote", _NO_JUDGE)
     moving = Revote(rule)
     if rule.judges:
         moving.check_judges(results.latest())
@@ -27,6 +31,7 @@ def revote(results: Results, rule: Rule, dry_run: bool = False) -> Json:
 
 
 def calibrate(results: Results, columns: LabelColumns, paths: Sequence[Path] = ()) -> Json:
+    refuse_scan(results, "calibrate", _NO_JUDGE)
     if paths and columns.truth:
         raise UserError("take the labels from --truth or from --sheet, not from both")
     if columns.compare and not (paths or columns.truth or columns.annotators):
@@ -40,6 +45,7 @@ def draw_sheet(
     results: Results, stratum_of: Callable[[VerdictDict], str | None], size: int, seed: int, path: Path
 ) -> dict[str, int]:
     """Writes the sheet, and says how many records of each stratum it holds."""
+    refuse_scan(results, "draw", _NO_JUDGE)
     drawn = sheets.draw(results.latest(), stratum_of, size, seed)
     if not drawn:
         raise UserError("the judge has left no such record to draw")
@@ -48,6 +54,7 @@ def draw_sheet(
 
 
 def import_decisions(results: Results, paths: Sequence[Path], annotator: str | None = None) -> Json:
+    refuse_scan(results, "settle", _NO_JUDGE)
     requests, counts = settle(results.latest(), sheets.Labels(paths, _rubric(results), annotator or ""))
     if requests:
         results.revise(requests)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 from assayline.agents.deciding import deciding_hash
 from assayline.console.actions.results import Results
+from assayline.console.actions.scan_reader import refuse_scan, standing
 from assayline.console.actions.where import Where, in_parts
 from assayline.ledger.report.build import report
 from assayline.ledger.selectors.findings import load_findings
@@ -44,7 +45,7 @@ class RejectFilter(NamedTuple):
     def among(self, results: Results, routes: Sequence[Route]) -> Iterator[Output]:
         config = results.config
         condition = Where(self.where, Parser(config.format, config.fields), config.columns)
-        return condition.filter(output for output in results.latest(*routes) if self._holds(output.verdict))
+        return condition.filter(output for output in standing(results, routes) if self._holds(output.verdict))
 
     def _holds(self, verdict: VerdictDict) -> bool:
         stages = tuple(f"{code.rstrip('.*')}." for code in self.reasons)
@@ -145,6 +146,7 @@ def replays(
     results: Results, route: Route | None, choice: RejectFilter, *, rejudge: bool, again: bool
 ) -> Iterator[tuple[Output, Revision]]:
     """Refuses at once, before any gate is started."""
+    refuse_scan(results, "replay", "After a fix, scan again")
     if other := results.other_config:
         raise UserError(
             f"{other} is not known to be the configuration that these results were made with. "

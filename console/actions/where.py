@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import BadRecord
@@ -13,6 +14,23 @@ from assayline.streams.batching import batched
 def in_parts(outputs: Iterable[Output]) -> Iterator[list[Output]]:
     """A few megabytes at a time, since SQL costs much the same for one row as for many."""
     return batched(outputs, lambda output: len(output.raw) + 2**10, None, 2**22)
+
+
+class Read(NamedTuple):
+    """An output with its fields, which are None if it cannot be read."""
+
+    output: Output
+    data: Data | None
+
+
+def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[list[Read]]:
+    return ([Read(output, _data(output, parser)) for output in part] for part in in_parts(outputs))
+
+
+def _data(output: Output, parser: Parser) -> Data | None:
+    with suppress(BadRecord):
+        return parser.parse(output.raw).data
+    return None
 
 
 class Where:
@@ -35,7 +53,5 @@ class Where:
             yield from self.keep(part)
 
     def _row(self, output: Output) -> Data:
-        verdict, data = output.verdict, {}
-        with suppress(BadRecord):
-            data = self._parser.parse(output.raw).data
+        verdict, data = output.verdict, _data(output, self._parser) or {}
         return {"crawl": verdict["crawl"], "run_id": verdict["run_id"], **data, "verdict": verdict}

@@ -57,7 +57,9 @@ def ledger(
     return None
 
 
-def _compare(earlier: Path, config_file: Path | None, from_dir: Path | None, finding: str | None, as_json: bool) -> None:
+def _compare(
+    earlier: Path, config_file: Path | None, from_dir: Path | None, finding: str | None, as_json: bool
+) -> None:
     from assayline.console.actions.comparing import compared
     from assayline.console.actions.results import open_results
     from assayline.console.views.compare import side_by_side

@@ -33,6 +33,14 @@ def export(
         typer.Option(help="The route. [default: accepted]"),
     ] = None,
     where: WhereOption = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IDS", help="Leave out the hits of these findings, or of the `established` ones."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="INPUT", help="Where a scan's inputs are, if it cannot find them."),
+    ] = None,
     verdicts: Annotated[bool, typer.Option("--verdicts", help="Keep each record in its envelope.")] = False,
     manifest: Annotated[Path | None, typer.Option(metavar="FILE", help="Make an earlier export again.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep reading as records are decided.")] = False,
@@ -46,31 +54,53 @@ def export(
     """Write a route's records to a file, with a manifest that gives the same bytes later."""
     from assayline.console.actions import export as exporting
     from assayline.console.actions.export_target import claimed, is_stream, manifest_path
+    from assayline.console.actions.removal import Removal
     from assayline.console.actions.results import open_results
+    from assayline.console.actions.scan_reader import ScanReader, holds_scan
     from assayline.console.views import terminal as output
+    from assayline.console.views.export import remarks
 
     like = exporting.read_manifest(manifest) if manifest else None
     if like and (follow or route not in (None, like.selection.route) or where not in (None, like.selection.where)):
         raise UserError("--manifest repeats an export as it was, so it takes no other --route, --where or --follow")
+    if like and without:
+        raise UserError("--manifest leaves out what the first export left out, so it takes no --without")
     harbor = format == "harbor" or (like is not None and like.selection.file_format == "harbor")
     with open_results(config_file, from_dir) as results:
         chosen = exporting.selection(results.config, route or "accepted", out, where, verdicts, harbor)
         if like and not is_stream(out) and chosen.file_format != like.selection.file_format:
             raise UserError(f"the manifest is of a .{like.selection.file_format} file, and --out is not")
-        with claimed(results, out, [config_file, manifest]):
+        if like:
+            exporting.check_origin(results, like)
+        scan = None
+        if holds_scan(results):
             if follow:
-                return exporting.follow(results, chosen, out)
+                raise UserError(f"{from_dir} holds a scan, to which no records come; leave out --follow")
+            every_finding = verdicts or "verdict" in (where or "").lower()
+            scan = ScanReader(results, inputs or (), every_finding=every_finding, like=like.scan if like else None)
+        elif inputs:
+            raise UserError("--input is for a scan; a run and a live pipeline keep their records")
+        removal = Removal.again(like.without) if like and like.without else None
+        with claimed(results, out, [config_file, manifest], scan.locations if scan else ()):
+            if follow:
+                return exporting.follow(
+                    results, chosen, out, Removal.of(results, without, config_file) if without else None
+                )
             if not (like or no_wait):
                 with output.progress("Waiting for the workers", "records left") as show:
                     exporting.wait(results, show)
+            if without:
+                removal = Removal.of(results, without, config_file)
             with output.progress("Exporting") as show:
-                made = exporting.export(results, like.selection if like else chosen, out, like, show)
+                made = exporting.export(results, like.selection if like else chosen, out, like, show, scan, removal)
     if is_stream(out):
         output.note(f"Exported {output.counted(made.count)}.")
     elif as_json:
         output.print_json(made.model_dump(mode="json"))
     else:
         output.say(f"Wrote {output.counted(made.count)} to {out}, and {manifest_path(out)}.")
+    for line in remarks(made, scan.routes if scan else {}):
+        (output.note if as_json or is_stream(out) else output.say)(line)
     return None
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from assayline.agents.auditor.corpus.documents import batches, text_of
 from assayline.console.actions.results import open_results
+from assayline.console.actions.scan_reader import standing
 from assayline.ledger.selectors.marking import Conditions
 from assayline.schemas.errors import UserError
 from assayline.schemas.extras import require
@@ -17,7 +18,7 @@ def count_tokens(
     target_tokens = auxiliary_tokens = 0
     with open_results(config_file, from_dir) as results:
         sources = Conditions([target, auxiliary or "true"], results.config.columns)
-        for batch in batches(map(results.record, results.latest("accepted"))):
+        for batch in batches(map(results.record, standing(results, ["accepted"]))):
             tested = sources.test([record.data for record in batch])
             sizes = count([text_of(record) for record in batch])
             for record, size, is_target, is_auxiliary in zip(batch, sizes, *tested, strict=True):
