@@ -3,7 +3,7 @@
 import time
 
 from assayline.console.actions.results import Results
-from assayline.ledger.crawls.counts import CrawlCounts
+from assayline.console.actions.scan_reader import measuring_config
 from assayline.ledger.report.build import report
 from assayline.ledger.report.compare import Comparison, Corpus, compare
 from assayline.schemas.config.pipeline import Config
@@ -32,24 +32,14 @@ def _name(results: Results) -> str:
 
 
 def _corpus(results: Results) -> Corpus:
-    cells = results.cells()
-    ledger, defined = report(cells, results.config, time.time()), CrawlCounts(cells, guarded_only=True).defined
-    series = {id: finding["series"] for id, finding in ledger["findings"].items()}
-    config = _deciding_config(results)
-    return Corpus(
-        _name(results),
-        ledger,
-        {id: name if name in defined else _stage_settings(id, config) for id, name in series.items()},
-        {id: defined[name].get("question") if name in defined else None for id, name in series.items()},
-    )
-
-
-def _deciding_config(results: Results) -> Config:
-    """Two folders often come from one file that was edited in between, so each goes by what it remembers."""
-    store = results.store
-    if isinstance(store, Folder) and "settings" in store.values:
-        return Config.model_validate(store.values["settings"])
-    return results.config
+    ledger = report(results.cells(), results.config, time.time())
+    # Two folders often come from one file that was edited in between, so each goes by what it remembers.
+    config = measuring_config(results)
+    rules = {
+        id: finding["series"] if finding["kind"] == "selector" else _stage_settings(id, config)
+        for id, finding in ledger["findings"].items()
+    }
+    return Corpus(_name(results), ledger, rules)
 
 
 def _stage_settings(id: str, config: Config) -> str:

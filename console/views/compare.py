@@ -8,13 +8,13 @@ from assayline.console.views.numbers import significant
 from assayline.console.views.terminal import counted, table
 from assayline.ledger.report.compare import (
     MOST_CHANGED,
-    Bounded,
     Comparison,
     CrawlChange,
     FindingComparison,
     Match,
     Side,
 )
+from assayline.ledger.stats import Bounded
 
 _NOT_COMPARED: dict[Match, str] = {
     "other_question": "its labels answer another question or rubric, so only its prevalence is compared",

@@ -7,19 +7,11 @@ from typing import Literal, NamedTuple, TypedDict
 from assayline.ledger.crawls.counts import crawl_order
 from assayline.ledger.report.flow import RouteTotals
 from assayline.ledger.report.shape import FindingReport, LedgerReport
-from assayline.ledger.stats import Share
+from assayline.ledger.stats import Bounded, Share
 
 VERSION = 1
 MOST_CHANGED = 5
 Match = Literal["same", "other_question", "other_selector", "unmeasured", "only_before", "only_after"]
-
-
-class Bounded(TypedDict):
-    """A figure with its 95% interval. Without an estimate, the ends allow for any answer on unlabelled hits."""
-
-    estimate: float | None
-    low: float
-    high: float
 
 
 class Corpus(NamedTuple):
@@ -29,8 +21,6 @@ class Corpus(NamedTuple):
     report: LedgerReport
     rules: Mapping[str, str]
     """For each finding, what decides its hits."""
-    questions: Mapping[str, str | None]
-    """For each finding, what those who label are asked."""
 
 
 class Size(RouteTotals):
@@ -148,8 +138,8 @@ def _match(id: str, before: Corpus, after: Corpus) -> Match:
         return "other_selector"
     if not (old["records"] and new["records"]):
         return "unmeasured"
-    asked = {(corpus.report["rubric"], corpus.questions[id]) for corpus in (before, after)}
-    return "same" if len(asked) == 1 else "other_question"
+    asked_alike = (before.report["rubric"], old["question"]) == (after.report["rubric"], new["question"])
+    return "same" if asked_alike else "other_question"
 
 
 def _side(finding: FindingReport) -> Side:
@@ -172,7 +162,10 @@ def _side(finding: FindingReport) -> Side:
 
 def _prevalence(finding: FindingReport) -> Bounded | None:
     share = finding["prevalence"]
-    return None if share is None else {"estimate": share, "low": share, "high": share}
+    if share is None:
+        return None
+    low, high = finding["prevalence_interval"] or (share, share)
+    return {"estimate": share, "low": low, "high": high}
 
 
 def _bounded(share: Share | Bounded | None) -> Bounded | None:
