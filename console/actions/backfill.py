@@ -15,7 +15,7 @@ from assayline.ledger.log import recount
 from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.events import findings_event
 from assayline.ledger.log.fold import fold
-from assayline.ledger.log.recount import Rows
+from assayline.ledger.log.recount import WholeTable
 from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.ledger.selectors.findings import SLICE, load_findings
 from assayline.ledger.selectors.marking import Selectors
@@ -59,7 +59,8 @@ def backfill(results: Results, findings: Collection[str] = (), show: Progress = 
             raise UserError(f"the configuration has no finding {id!r}; it has: {', '.join(known) or 'none'}")
     # Opening the writer stops any other backfill for good, and what that one committed is read after.
     with results.using(results.store.writer("backfill")) as writer:
-        declared = Writes(state=_settings(folder, config) if folder else {}).add_events([findings_event(in_force)])
+        state = _settings(folder, config) | _resumable(folder, in_force) if folder else {}
+        declared = Writes(state=state).add_events([findings_event(in_force)])
         try:
             counted = _count_lacking(results, writer, in_force, findings, declared, show)
             notes = settle(results, writer)
@@ -113,7 +114,7 @@ def _count_lacking(
         return newly_covered(old, new, series)
 
 
-def _are_counted(rows: Rows, series: Collection[str]) -> bool:
+def _are_counted(rows: WholeTable, series: Collection[str]) -> bool:
     """Whether every record that could be read was counted on all these series at once."""
     plans = [plan for plan, names in rows.get("plans", {}).items() if {*series} <= {*names.split(",")}]
     seen = sum(sum(recount.by_crawl(rows, "seen", plan).values()) for plan in plans)
@@ -146,7 +147,7 @@ def _first_decisions(results: Results, at: Moment, selectors: Selectors) -> Iter
             yield [decided._replace(marks=next(marks)) if decided.record else decided for decided in batch]
 
 
-def _check(old: Rows, new: Rows, series: dict[str, str]) -> None:
+def _check(old: WholeTable, new: WholeTable, series: dict[str, str]) -> None:
     """Refuses a count that was not made over the ledger's own records, read as the pipeline read them."""
     counted, found = recount.crawl_sizes(old), recount.crawl_sizes(new)
     for crawl in sorted(counted.keys() | found.keys()):
@@ -175,6 +176,15 @@ def _left_out(in_force: Selectors) -> list[str]:
         for finding, typed in zip(in_force.findings, in_force.conditions.typed, strict=True)
         if typed.whole_corpus
     ]
+
+
+def _resumable(folder: Folder, in_force: Selectors) -> Json:
+    """Lets the run go on under these findings, if they would have given the same routes."""
+    now = {name: finding.action for name, finding in zip(in_force.series, in_force.findings, strict=True)}
+    begun = folder.values.get("deciding")
+    if begun is None or any(action == "quarantine" for _, action in now.items() ^ begun["findings"].items()):
+        return {}
+    return {"deciding": begun | {"findings": now}}
 
 
 def _settings(folder: Folder, config: Config) -> Json:

@@ -13,7 +13,7 @@ from assayline.ledger.crawls import incidents as duties
 from assayline.ledger.labels.reuse import carry_over
 from assayline.ledger.log import recount
 from assayline.ledger.log.counting import Countable, Counter
-from assayline.ledger.log.recount import Rows
+from assayline.ledger.log.recount import WholeTable
 from assayline.ledger.log.sampling import Sampler
 from assayline.ledger.log.sums import Tally
 from assayline.schemas.config.pipeline import Config
@@ -65,13 +65,13 @@ def drafted(config: Config, within: Path | None) -> Iterator[Results]:
         yield draft
 
 
-def rows_of(folder: Results) -> Rows:
+def rows_of(folder: Results) -> WholeTable:
     table = folder.cells()
     assert isinstance(table, MemoryTable)
     return table.rows
 
 
-def newly_covered(old: Rows, new: Rows, series: Mapping[str, str]) -> dict[str, int]:
+def newly_covered(old: WholeTable, new: WholeTable, series: Mapping[str, str]) -> dict[str, int]:
     """By finding, for those that have gained any records. `series` gives each finding's."""
     gains = {
         id: sum(recount.by_crawl(new, "seen", name).values()) - sum(recount.by_crawl(old, "seen", name).values())
@@ -84,7 +84,7 @@ def bring_in(
     results: Results,
     writer: Writer,
     draft: Results,
-    old: Rows,
+    old: WholeTable,
     series: Sequence[str],
     last: Writes,
     patterns: Mapping[str, str | None] = {},

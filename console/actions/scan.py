@@ -20,7 +20,7 @@ from assayline.ledger.crawls import incidents as duties
 from assayline.ledger.log import recount
 from assayline.ledger.log.events import findings_event
 from assayline.ledger.log.fold import fold
-from assayline.ledger.log.recount import Rows
+from assayline.ledger.log.recount import WholeTable
 from assayline.ledger.log.sampling import Sampler
 from assayline.ledger.log.texts import read_text
 from assayline.ledger.report.build import report
@@ -164,7 +164,7 @@ def _update(job: _Job, results: Results, folder: Folder, writer: Writer) -> Reco
     )
 
 
-def _is_counted(job: _Job, folder: Folder, old: Rows) -> bool:
+def _is_counted(job: _Job, folder: Folder, old: WholeTable) -> bool:
     """Whether the scan holds all that counting again would give."""
     in_force = (orjson.loads(old["series"][name]) for name in orjson.loads(old["state"]["findings"]))
     actions = {name: finding.action for name, finding in zip(job.selectors.series, job.selectors.findings, strict=True)}
@@ -175,12 +175,12 @@ def _is_counted(job: _Job, folder: Folder, old: Rows) -> bool:
     )
 
 
-def _is_in(rows: Rows, writes: Writes) -> bool:
+def _is_in(rows: WholeTable, writes: Writes) -> bool:
     changes = fold(event for _, event, _ in writes.logs["ledger", 0] if event)
     return all(cells.items() <= rows.get(name, {}).items() for name, cells in changes.put.items())
 
 
-def _has_same_documents(results: Results, draft: Results, old: Rows, new: Rows) -> bool:
+def _has_same_documents(results: Results, draft: Results, old: WholeTable, new: WholeTable) -> bool:
     """For a scan without fingerprints: whether each record that both have sampled has the same id, crawl and text."""
     before, now = recount.sampled(old), recount.sampled(new)
     for doc in before.keys() & now.keys():

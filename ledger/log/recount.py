@@ -15,16 +15,16 @@ from assayline.ledger.selectors.marks import Marks
 from assayline.schemas.cells import Row
 from assayline.schemas.events import SampledRecord, encode, encode_split
 
-Rows = Mapping[str, Row]
-"""A whole table."""
+WholeTable = Mapping[str, Row]
+"""Every row of a table, by name."""
 _CONTROL_POOL = pool_row(CONTROL, CONTROL)
 
 
-def crawl_sizes(rows: Rows) -> dict[str, int]:
+def crawl_sizes(rows: WholeTable) -> dict[str, int]:
     return {crawl: int(count) for crawl, count in rows.get("crawls", {}).items() if int(count)}
 
 
-def by_crawl(rows: Rows, what: str, series: str) -> dict[str, int]:
+def by_crawl(rows: WholeTable, what: str, series: str) -> dict[str, int]:
     """How many records of each crawl a series has `seen`, or has as a `hit`."""
     keys = [series, *(plan for plan, names in rows.get("plans", {}).items() if series in names.split(","))]
     counts = {
@@ -34,7 +34,7 @@ def by_crawl(rows: Rows, what: str, series: str) -> dict[str, int]:
     return {crawl: count for crawl, count in counts.items() if count}
 
 
-def _named(rows: Rows, kind: str) -> dict[str, Row]:
+def _named(rows: WholeTable, kind: str) -> dict[str, Row]:
     return {name.partition(":")[2]: row for name, row in rows.items() if name.startswith(f"{kind}:")}
 
 
@@ -42,17 +42,17 @@ def _sampled(cell: str, value: str) -> Sampled:
     return Sampled(cell[:17], cell[18:], *orjson.loads(value))
 
 
-def sampled(rows: Rows) -> dict[str, Sampled]:
+def sampled(rows: WholeTable) -> dict[str, Sampled]:
     """Every record that is in a pool, by key."""
     cells = {cell: value for pool in _named(rows, "pool").values() for cell, value in pool.items() if value}
     return {cell[18:]: _sampled(cell, value) for cell, value in cells.items()}
 
 
-def has_samples(rows: Rows) -> bool:
+def has_samples(rows: WholeTable) -> bool:
     return bool(rows.get(_CONTROL_POOL))
 
 
-def has_same_keys(old: Rows, new: Rows) -> bool:
+def has_same_keys(old: WholeTable, new: WholeTable) -> bool:
     """Whether the control sample came out again, but for records that others have pushed out of it."""
     before, now = ({cell[18:] for cell in rows.get(_CONTROL_POOL, {})} for rows in (old, new))
     if not before or not now:
@@ -64,7 +64,7 @@ def has_same_keys(old: Rows, new: Rows) -> bool:
 
 
 def count_events(
-    old: Rows, new: Rows, series: Collection[str], now: float, *, routes: bool, alone: bool
+    old: WholeTable, new: WholeTable, series: Collection[str], now: float, *, routes: bool, alone: bool
 ) -> list[bytes]:
     """`new` has counted `series`, in one plan. With `routes`, its routes and reasons replace the old ones too.
 
@@ -106,7 +106,7 @@ def count_events(
     ]
 
 
-def _differences(old: Rows, new: Rows, kind: str) -> Iterator[tuple[str, Counter[str]]]:
+def _differences(old: WholeTable, new: WholeTable, kind: str) -> Iterator[tuple[str, Counter[str]]]:
     before, after = _named(old, kind), _named(new, kind)
     for name in sorted(before.keys() | after.keys()):
         change = Counter[str]()
@@ -115,7 +115,7 @@ def _differences(old: Rows, new: Rows, kind: str) -> Iterator[tuple[str, Counter
         yield name, change
 
 
-def _clustering(new: Rows) -> list[bytes]:
+def _clustering(new: WholeTable) -> list[bytes]:
     """A count inside DuckDB keeps no buckets of hosts, only what they add up to."""
     sums = [
         (crawl, cell.removeprefix("squares:"), int(value.partition(":")[0]), float(value.partition(":")[2]))
@@ -126,7 +126,7 @@ def _clustering(new: Rows) -> list[bytes]:
     return list(encode_split(sums, lambda part: encode("clustering", sums=part))) if sums else []
 
 
-def sample_events(old: Rows, new: Rows) -> list[bytes]:
+def sample_events(old: WholeTable, new: WholeTable) -> list[bytes]:
     """The records that enter a pool, and those in one whose pattern has changed."""
     records: dict[str, SampledRecord] = {}
     for name, pool in _named(new, "pool").items():

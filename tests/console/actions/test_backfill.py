@@ -77,6 +77,19 @@ def test_a_run_folder_gets_the_figures_of_a_run_that_had_the_findings(cli, tmp_p
         backfilled(tmp_path / "out")
 
 
+def test_a_run_goes_on_after_a_backfill_unless_routes_would_differ(cli, tmp_path):
+    file = write_lines(tmp_path / "a.jsonl", map(record, range(30)))
+    configure(tmp_path)
+    cli("run", file, "--out", "out", "--limit", 10)
+    configure(tmp_path, findings=[THIRD])
+    backfilled(tmp_path / "out")
+    cli("run", file, "--out", "out")
+    assert books(tmp_path / "out")["findings"]["third"]["hits"] == 10
+    configure(tmp_path, findings=[THIRD, LOW])
+    backfilled(tmp_path / "out")
+    assert "was made with other" in cli("run", file, "--out", "out", check=2).stderr
+
+
 def test_a_run_of_the_first_release(tmp_path):
     project = shutil.copytree(STORED, tmp_path / "project")
     with (
