@@ -47,7 +47,8 @@ def side_by_side(comparison: Comparison) -> Iterator[RenderableType]:
     for title, changes in (("came", crawls["came"]), ("went", crawls["went"]), ("changed size", crawls["changed"])):
         if changes:
             yield f"{counted(len(changes), 'crawl')} {title}: {_listed(changes)}."
-    yield f"{counted(crawls['same_size'], 'crawl')} kept the same size."
+    if crawls["same_size"]:
+        yield f"{counted(crawls['same_size'], 'crawl')} kept the same size."
 
 
 def _rows(id: str, finding: FindingComparison) -> Iterator[Sequence[object]]:

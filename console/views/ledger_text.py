@@ -3,18 +3,17 @@
 import shlex
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import orjson
 from rich.console import Group, RenderableType
 from rich.live import Live
 
 from assayline.console.actions.results import Results, open_results
-from assayline.console.views.ledger import detail, figures, overview
+from assayline.console.views.ledger import detail, overview
 from assayline.console.views.terminal import note, out, print_json, say
 from assayline.ledger.crawls.declarations import Declared
 from assayline.ledger.crawls.incidents import due
@@ -27,10 +26,7 @@ from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.cells import Cells
 from assayline.schemas.errors import UserError
 
-if TYPE_CHECKING:
-    from assayline.console.actions.labelling import Sheet
-
-__all__ = ["LedgerView", "declare", "flags", "overview", "say_figures", "say_sheet", "show"]
+__all__ = ["LedgerView", "declare", "flags", "overview", "show"]
 
 
 def flags(config_file: Path | None, from_dir: Path | None) -> str:
@@ -123,20 +119,6 @@ class LedgerView:
                         show(self._parts(ledger))
                 time.sleep(1)
         raise SystemExit(0)
-
-
-def say_sheet(sheet: "Sheet", path: Path, flags: str) -> None:
-    for line in sheet.notes:
-        say(line)
-    if sheet.items:
-        say(f"Wrote {sheet.items} items to {path}. Put defect or clean under label, then run:")
-        say(f"  assayline labels import {shlex.quote(str(path))}{flags}")
-
-
-def say_figures(results: Results, series: Collection[str]) -> None:
-    for id, finding in report(results.cells(), results.config, time.time(), newest=0)["findings"].items():
-        if finding["series"] in series:
-            say(f"{id}: {figures(finding)}")
 
 
 def declare(

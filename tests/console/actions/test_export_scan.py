@@ -12,11 +12,14 @@ from assayline.console.actions.removal import good_among
 from assayline.console.api import Client, UserError
 from assayline.schemas.manifest import Range
 from tests.files import configure, read_lines, write_lines
+from tests.harbor_folders import contents, make_task
 from tests.ledger.harness import fill, truth
 
 FARM = {"id": "farm", "selector": "domain LIKE '%.web.app'"}
 LOW = {"id": "low", "selector": "score < 2"}
 HELD = {"id": "held", "selector": "id = 199", "action": "quarantine"}
+MIXTURE = "mixture record runs.csv --scale 100 --target id=1"
+ENDS = {"estimate": "estimate", "low": "high", "high": "low"}
 ROWS = [
     {
         "id": n,
@@ -53,6 +56,7 @@ def test_a_scan_gives_its_records_as_they_were_or_refuses_by_name(cli, tmp_path)
     held = cli("export", "--from", "out", "--route", "quarantine", "--verdicts", "--out", "-").stdout.splitlines()
     assert [json.loads(line)["verdict"]["findings"] for line in held] == [[], ["held"]]
     assert json.loads(cli("quarantine", "--from", "out", "--json").stdout)["reasons"]["finding.held"] == 1
+    assert "2 target and 1 auxiliary" in cli(*MIXTURE.split(), "--from", "out").stdout
     with Client(from_dir=tmp_path / "out") as client:
         reader = client.read()
         assert next(reader).raw == lines[0]
@@ -115,9 +119,6 @@ def test_without_writes_the_rest_and_says_what_it_cost(cli, tmp_path, command):
     assert manifest(tmp_path, "again.jsonl") == manifest(tmp_path, "clean.jsonl")
 
 
-ENDS = {"estimate": "estimate", "low": "high", "high": "low"}
-
-
 @pytest.mark.parametrize("command", ["scan", "run"])
 def test_findings_that_came_later_are_evaluated_on_the_whole_corpus_and_in_scope(cli, tmp_path, command):
     rows = [{"id": n, "key": n % 8, "language": "slk" if n % 2 else "ces"} for n in range(10)]
@@ -178,3 +179,15 @@ def test_the_good_documents_lost_lie_within_their_bounds_whichever_hits_are_remo
         lost = good_among(len(removed), len(hits), len(counted), Range(estimate=known, low=known, high=known))
         assert lost.low - 1e-9 <= sum(removed) <= lost.high + 1e-9
         assert (lost.estimate is None) == (bool(removed) and len(hits) > len(counted))
+
+
+def test_scanned_tasks_are_written_as_folders(cli, tmp_path):
+    make_task(tmp_path / "tasks/a", "Sum the numbers.")
+    make_task(tmp_path / "tasks/b", "Compile the kernel module.")
+    configure(tmp_path, findings=[{"id": "kernel", "selector": "prompt LIKE '%kernel%'"}])
+    cli("scan", "tasks", "--out", "out")
+    export = ("export", "--from", "out", "--format", "harbor", "--without", "kernel", "--out")
+    cli(*export, "kept")
+    assert [task.name for task in (tmp_path / "kept").iterdir()] == ["a"]
+    assert contents(tmp_path / "kept/a") == contents(tmp_path / "tasks/a")
+    assert "an input of this scan" in cli(*export, "tasks", check=2).stderr
