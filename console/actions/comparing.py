@@ -5,7 +5,7 @@ import time
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import measuring_config
 from assayline.ledger.report.build import report
-from assayline.ledger.report.compare import Comparison, Corpus, compare
+from assayline.ledger.report.compare import Comparison, CorpusVersion, compare
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
 from assayline.streams.folder.store import Folder
@@ -31,7 +31,7 @@ def _name(results: Results) -> str:
     return str(results.store.path) if isinstance(results.store, Folder) else f"{results.config.name} (live)"
 
 
-def _corpus(results: Results) -> Corpus:
+def _corpus(results: Results) -> CorpusVersion:
     ledger = report(results.cells(), results.config, time.time())
     # Two folders often come from one file that was edited in between, so each goes by what it remembers.
     config = measuring_config(results)
@@ -39,7 +39,7 @@ def _corpus(results: Results) -> Corpus:
         id: finding["series"] if finding["kind"] == "selector" else _stage_settings(id, config)
         for id, finding in ledger["findings"].items()
     }
-    return Corpus(_name(results), ledger, rules)
+    return CorpusVersion(_name(results), ledger, rules)
 
 
 def _stage_settings(id: str, config: Config) -> str:

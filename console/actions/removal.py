@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from assayline.ledger.selectors.marking import Selectors
 
 ESTABLISHED = "established"
-Records = Callable[[], Iterable[list[Read]]]
+Rereader = Callable[[], Iterable[list[Read]]]
 """Gives the same records in the same order each time it is called."""
 
 
@@ -79,7 +79,7 @@ class Removal:
         if self._whole:
             raise UserError(f"{self._findings[self._whole[0]].id} needs the whole corpus, so it cannot --follow")
 
-    def filter(self, records: Records, route: Route, where: Where | None) -> Iterator[Output]:
+    def filter(self, records: Rereader, route: Route, where: Where | None) -> Iterator[Output]:
         """The outputs on `route` that meet `where` and are no hits. `records` are those of every route."""
         for part, states in self._evaluated(records):
             is_hit = (states == HIT).any(1).tolist()
@@ -95,7 +95,7 @@ class Removal:
                 finding.nulls += int((answers == NULL).sum())
             yield from (part[place].output for place in kept)
 
-    def _evaluated(self, records: Records) -> Iterator[tuple[list[Read], "States"]]:
+    def _evaluated(self, records: Rereader) -> Iterator[tuple[list[Read], "States"]]:
         """Each part, with a row of states for each record. One that cannot be read gives NULL."""
         import numpy as np
 

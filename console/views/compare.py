@@ -11,12 +11,12 @@ from assayline.ledger.report.compare import (
     Comparison,
     CrawlChange,
     FindingComparison,
-    Match,
+    Likeness,
     Side,
 )
 from assayline.ledger.stats import Bounded
 
-_NOT_COMPARED: dict[Match, str] = {
+_NOT_COMPARED: dict[Likeness, str] = {
     "other_question": "its labels answer another question or rubric, so only its prevalence is compared",
     "other_selector": "its selector, scope, columns or settings differ, so it is not compared",
     "unmeasured": "a version did not measure it, so it is not compared",

@@ -11,10 +11,10 @@ from assayline.ledger.stats import Bounded, Share
 
 VERSION = 1
 MOST_CHANGED = 5
-Match = Literal["same", "other_question", "other_selector", "unmeasured", "only_before", "only_after"]
+Likeness = Literal["same", "other_question", "other_selector", "unmeasured", "only_before", "only_after"]
 
 
-class Corpus(NamedTuple):
+class CorpusVersion(NamedTuple):
     """One version."""
 
     name: str
@@ -23,7 +23,7 @@ class Corpus(NamedTuple):
     """For each finding, what decides its hits."""
 
 
-class Size(RouteTotals):
+class CorpusSize(RouteTotals):
     name: str
     crawls: int
 
@@ -41,7 +41,7 @@ class Side(TypedDict):
     mass: Bounded | None
 
 
-class Change(TypedDict):
+class FindingChange(TypedDict):
     """After less before. Precision and mass are None where the labels answer different questions."""
 
     hits: int
@@ -59,10 +59,10 @@ class CrawlChange(TypedDict):
 
 
 class FindingComparison(TypedDict):
-    match: Match
+    match: Likeness
     before: Side | None
     after: Side | None
-    change: Change | None
+    change: FindingChange | None
     """None unless both versions measured the same selector."""
     crawls: list[CrawlChange]
     """Those in which its hits changed most."""
@@ -80,13 +80,13 @@ class Comparison(TypedDict):
     """What `ledger --compare --json` prints."""
 
     version: int
-    before: Size
-    after: Size
+    before: CorpusSize
+    after: CorpusSize
     findings: dict[str, FindingComparison]
     crawls: CrawlComparison
 
 
-def compare(before: Corpus, after: Corpus) -> Comparison:
+def compare(before: CorpusVersion, after: CorpusVersion) -> Comparison:
     old, new = _sizes(before), _sizes(after)
     changes = _changes(old, new)
     changed = [change for change in changes if change["before"] and change["after"]]
@@ -119,7 +119,7 @@ def difference(before: Bounded, after: Bounded) -> Bounded:
     }
 
 
-def _finding(id: str, before: Corpus, after: Corpus) -> FindingComparison:
+def _finding(id: str, before: CorpusVersion, after: CorpusVersion) -> FindingComparison:
     old, new = before.report["findings"].get(id), after.report["findings"].get(id)
     sides = (_side(old) if old else None), (_side(new) if new else None)
     match = _match(id, before, after)
@@ -130,7 +130,7 @@ def _finding(id: str, before: Corpus, after: Corpus) -> FindingComparison:
     return compared
 
 
-def _match(id: str, before: Corpus, after: Corpus) -> Match:
+def _match(id: str, before: CorpusVersion, after: CorpusVersion) -> Likeness:
     old, new = before.report["findings"].get(id), after.report["findings"].get(id)
     if not (old and new):
         return "only_before" if old else "only_after"
@@ -172,7 +172,7 @@ def _bounded(share: Share | Bounded | None) -> Bounded | None:
     return {"estimate": share["estimate"], "low": share["low"], "high": share["high"]} if share else None
 
 
-def _change(before: Side, after: Side, same_question: bool) -> Change:
+def _change(before: Side, after: Side, same_question: bool) -> FindingChange:
     def of(figure: Literal["prevalence", "precision", "mass"]) -> Bounded | None:
         old, new = before[figure], after[figure]
         return difference(old, new) if old and new else None
@@ -185,7 +185,7 @@ def _change(before: Side, after: Side, same_question: bool) -> Change:
     }
 
 
-def _sizes(corpus: Corpus) -> dict[str, int]:
+def _sizes(corpus: CorpusVersion) -> dict[str, int]:
     return {crawl: counts["records"] for crawl, counts in corpus.report["crawls"].items() if counts["records"]}
 
 
