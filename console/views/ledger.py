@@ -261,11 +261,14 @@ def _facts(finding: FindingReport) -> Iterator[tuple[str, object]]:
     yield "found by", finding_words.discovery(finding)
     yield "span", finding["span"] and number(finding["span"])
     yield "share of words", finding["word_share"] and percent(finding["word_share"])
-    yield "word mass", words and interval(words) + (", borrowing the precision of documents" * words["borrowed"])
+    if words:
+        of_sample = " of the sample" if finding["prevalence_interval"] else ""
+        yield "word mass", interval(words) + of_sample + ", borrowing the precision of documents" * words["borrowed"]
     for name, share in finding["overlap"].items():
         yield f"hits also in {name}", percent(share)
     for by, arm in labels["arms"].items():
         yield f"labels by {by}", f"{arm['defects']} defects, {arm['labelled']} labelled, {arm['drawn']} drawn"
+    yield "labels reused", labels["reused"]
     if labels["drawn"] > labels["labelled"] > 0:
         yield "blanks either way", f"{_range(labels['extremes'])}; with intervals {_range(labels['extremes_interval'])}"
     yield "under an old rubric", labels["old_rubric"] and percent(labels["old_rubric"], 2)
@@ -273,9 +276,10 @@ def _facts(finding: FindingReport) -> Iterator[tuple[str, object]]:
     yield "disputed", ", ".join(labels["disputed"])
     yield "judge agrees, blind", _agreement(labels["model"]["blind"])
     yield "judge agrees, shown", _agreement(labels["model"]["shown"])
-    yield "presence", finding["presence"] and ranged(finding["presence"], finding["presence_interval"], unit="%")
-    yield "worst crawl", finding_words.worst_crawl(finding)
-    yield "masking", finding["masking"] and ranged(finding["masking"], finding["masking_interval"])
+    if len(finding["crawls"]) > 1 and finding["hits"]:
+        yield "presence", ranged(finding["presence"], finding["presence_interval"], unit="%")
+        yield "worst crawl", finding_words.worst_crawl(finding)
+        yield "masking", ranged(finding["masking"], finding["masking_interval"])
     yield "drift", finding["drift"] is not None and ranged(finding["drift"], finding["drift_interval"])
     guarded = finding["guarded"]
     too_small = f"; {guarded['too_small']} too small to judge" if guarded["too_small"] else ""
