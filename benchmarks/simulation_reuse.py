@@ -213,7 +213,8 @@ def main(trials):
         parts = []
         for when, cells in zip(("at once", "after a draw"), coverage(name, trials), strict=True):
             given = list(itertools.chain(*cells))
-            covered = f"{statistics.mean(given):.1%}" if given else "none"
+            least = min((statistics.mean(cell) for cell in cells if len(cell) > trials / 2), default=None)
+            covered = (f"{statistics.mean(given):.1%}" if given else "none") + (f", least {least:.0%}" if least else "")
             parts.append(f"{when} {covered} (an interval in {len(given) / trials / len(cells):.0%})")
         print(f"coverage, {name}: {', '.join(parts)}; {len(cells)} cells of {trials} trials", flush=True)
 

@@ -63,6 +63,8 @@ def say_by_id(results: Results, finding: str, imported: ImportedById) -> None:
         say(f"{imported.unreached} are kept, and a draw that reaches them will not ask again.")
     if ids := imported.unknown:
         say(f"{len(ids)} unknown ids, mistyped or in no sample, are kept for a later sample: {_listed(ids)}")
+        if not imported.counted + imported.unreached:
+            say("No id matched. If the records keep theirs under another name, set `fields: {id: NAME}`.")
     if ids := imported.ambiguous:
         say(f"{len(ids)} ambiguous ids, which several records have, were left out: {_listed(ids)}")
     say_figures(results, imported.found.series)
