@@ -14,7 +14,7 @@ SheetRows = Sequence[tuple[int, Mapping[str, str]]]
 Meaning = TypeVar("Meaning")
 
 
-class Asked(NamedTuple):
+class ShownItem(NamedTuple):
     """What a person is shown of one of the ledger's items."""
 
     item: str

@@ -14,14 +14,14 @@ from assayline.ledger.labels import importing as sheets
 from assayline.ledger.labels import store as labels
 from assayline.ledger.labels.draws import JUDGED, Choice, Drawer, Pointless
 from assayline.ledger.labels.reuse import Reuse, take_known
-from assayline.ledger.labels.store import By, Label, LabelBook, Mode, Question
+from assayline.ledger.labels.store import By, Label, LabelBook, LabelQuestion, Mode
 from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled
 from assayline.ledger.log.texts import read_text, read_url, sheet_text, stored_text
 from assayline.ledger.selectors.findings import load_findings
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import decode, encode, encode_split
-from assayline.schemas.label_sheet import Asked, SheetRows
+from assayline.schemas.label_sheet import SheetRows, ShownItem
 from assayline.schemas.waits import Progress
 from assayline.streams.files.label_sheets import read_label_sheet, read_labels_by_id, write_question_sheet
 
@@ -70,7 +70,7 @@ class Chosen(NamedTuple):
     """Draws that are not recorded yet, and what they ask."""
 
     events: list[bytes]
-    rows: list[Asked]
+    rows: list[ShownItem]
     sheet: Sheet
 
 
@@ -103,7 +103,9 @@ def _check_questions(results: Results, drawer: Drawer, findings: Collection[str]
     """Labels must not be spent on a question that has since been edited."""
     edited = {}
     with suppress(UserError):
-        edited = {finding.id: Question.of(finding.id, finding.question) for finding in load_findings(results.config)}
+        edited = {
+            finding.id: LabelQuestion.of(finding.id, finding.question) for finding in load_findings(results.config)
+        }
     for id in findings:
         if id in edited and edited[id].key != drawer.book.question(drawer.counts.series_of(id)).key:
             step = "let a worker load it" if results.live else "scan or run into the folder again"
@@ -123,7 +125,7 @@ def read_texts(results: Results, docs: Collection[str]) -> dict[str, bytes]:
     return found
 
 
-def _asked(drawer: Drawer, item: str, stored: bytes, question: Question) -> Asked:
+def _asked(drawer: Drawer, item: str, stored: bytes, question: LabelQuestion) -> ShownItem:
     """A row shows the guidelines of all who ask its question, so that they do not tell which finding drew it."""
     guidelines = {
         defined.get("guidelines")
@@ -132,7 +134,7 @@ def _asked(drawer: Drawer, item: str, stored: bytes, question: Question) -> Aske
         and (asks := drawer.book.question(series))
         and (asks.text and asks.key) == (question.text and question.key)
     }
-    return Asked(
+    return ShownItem(
         item,
         sheet_text(read_text(stored)),
         question.text or _IMPLICIT,

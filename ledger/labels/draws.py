@@ -18,7 +18,7 @@ from assayline.ledger.labels import store as labels
 from assayline.ledger.labels.advice import LEAST_LABELS
 from assayline.ledger.labels.mass import Labelled, standing
 from assayline.ledger.labels.precision import Stratum, judge_assisted, stratified
-from assayline.ledger.labels.store import By, LabelBook, Question, about_doc, about_id, answer_cell, note_cell
+from assayline.ledger.labels.store import By, LabelBook, LabelQuestion, about_doc, about_id, answer_cell, note_cell
 from assayline.ledger.log.events import short_hash
 from assayline.ledger.log.sampling import CONTROL, SIZES, Sampled, arrival, pool_row
 from assayline.ledger.stats import sample_size, smallest_sample, span
@@ -45,7 +45,7 @@ class Choice:
     by: By
     crawl: str | None
     records: list[Sampled]
-    question: Question
+    question: LabelQuestion
     extra: set[str] = field(default_factory=set)
     weights: dict[str, int] = field(default_factory=dict)
     proposals: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class ToAsk(NamedTuple):
 
     item: str
     record: Sampled
-    question: Question
+    question: LabelQuestion
 
 
 class Drawn(NamedTuple):
@@ -77,8 +77,8 @@ class Drawer:
         self.counts = CrawlCounts(cells, also=(*labels.ROWS, "inspected", "erased"))
         self.book = LabelBook(self.counts.rows)
         self._inspected = {*self.counts.rows["inspected"], *map(short_hash, inspected)}
-        self._asked: dict[Question, set[str]] = {}
-        self._by_id: dict[Question, set[str]] = {}
+        self._asked: dict[LabelQuestion, set[str]] = {}
+        self._by_id: dict[LabelQuestion, set[str]] = {}
         self._rows: dict[str, list[Sampled]] = {}
 
     def hits(self, series: str) -> dict[str, int]:
@@ -111,7 +111,7 @@ class Drawer:
             docs.setdefault(record.id, set()).add(record.doc)
         return docs
 
-    def asked(self, question: Question) -> set[str]:
+    def asked(self, question: LabelQuestion) -> set[str]:
         """The documents that nobody is to be asked this about again."""
         if question not in self._asked:
             asked, ids = self.book.asked(question), self.book.answered(question, "#")
@@ -120,7 +120,7 @@ class Drawer:
             self._asked[question] = asked | self._by_id[question]
         return self._asked[question]
 
-    def answered(self, question: Question) -> set[str]:
+    def answered(self, question: LabelQuestion) -> set[str]:
         """Those of `asked` that did not come back blank."""
         self.asked(question)
         return self.book.answered(question) | self._by_id[question]
@@ -149,7 +149,7 @@ class Drawer:
             and record.doc > after
         ]
 
-    def _unused(self, series: str, question: Question, pool: Sequence[Sampled]) -> list[Sampled]:
+    def _unused(self, series: str, question: LabelQuestion, pool: Sequence[Sampled]) -> list[Sampled]:
         """Records of sheets that never came back are drawn again only when there are no others."""
         draws = [draw for draw in self.book.asking(series, question) if draw.by != "words"]
         done = {item.doc for draw in draws if draw.imported for item in draw.items}
@@ -160,18 +160,18 @@ class Drawer:
         question = self.book.question(series)
         return Choice(series, "documents", crawl, self._unused(series, question, pool)[:size], question)
 
-    def control_questions(self, findings: Collection[str]) -> list[Question]:
+    def control_questions(self, findings: Collection[str]) -> list[LabelQuestion]:
         """Control rows ask what the rows of these series ask, or they would stand out. Alone, they ask what all
         findings do, if that is one thing."""
         asking = findings or [series for series in self.counts.findings.values() if series in self.counts.defined]
         questions = {question.key: question for question in map(self.book.question, asking)}
         if not findings and len(questions) != 1:
-            return [Question.of(CONTROL, None)]
+            return [LabelQuestion.of(CONTROL, None)]
         implicit = [key for key, question in questions.items() if question.text is None]
         stated = [question for question in questions.values() if question.text]
-        return stated + ([Question.of(CONTROL, None, implicit)] if implicit else [])
+        return stated + ([LabelQuestion.of(CONTROL, None, implicit)] if implicit else [])
 
-    def control(self, question: Question, size: int, pool: Sequence[Sampled]) -> Choice:
+    def control(self, question: LabelQuestion, size: int, pool: Sequence[Sampled]) -> Choice:
         return Choice(CONTROL, "documents", None, self._unused(CONTROL, question, pool)[:size], question)
 
     def by_words(self, series: str, pool: Sequence[Sampled], size: int, free: Collection[str] = ()) -> Choice:

@@ -11,9 +11,9 @@ from assayline.ledger.labels.store import (
     Label,
     LabelAnswer,
     LabelBook,
+    LabelNote,
+    LabelQuestion,
     Mode,
-    Note,
-    Question,
     about_doc,
     about_id,
     answer_cell,
@@ -46,7 +46,7 @@ class Given(NamedTuple):
     subjects: Sequence[str]
     """The items of the row, or a name from `about_doc` or `about_id`."""
     answer: LabelAnswer | None
-    note: Note | None = None
+    note: LabelNote | None = None
 
 
 class Imported(NamedTuple):
@@ -91,15 +91,15 @@ def name_of(annotator: str | None) -> str:
     return " ".join((annotator or "").split())[:_MAX_ANNOTATOR] or ANONYMOUS
 
 
-def _meanings(question: Question) -> dict[str, Label]:
+def _meanings(question: LabelQuestion) -> dict[str, Label]:
     return _LABELS | (_REPLIES if question.text else {})
 
 
-def _note(row: Mapping[str, str], annotator: str) -> Note | None:
+def _note(row: Mapping[str, str], annotator: str) -> LabelNote | None:
     text = row.get("notes") or row.get("note") or ""
     if len(text) > _MAX_NOTE:
         raise UserError(f"its note is over the limit of {_MAX_NOTE:,} characters")
-    return Note(text, annotator) if text else None
+    return LabelNote(text, annotator) if text else None
 
 
 def _correction(subject: str, before: Label | None, after: LabelAnswer, reason: str, ruling: bool) -> bytes:
@@ -163,7 +163,7 @@ def spellings(defect: Iterable[str], clean: Iterable[str]) -> dict[str, Label]:
 
 def from_ids(
     docs_by_id: Mapping[str, Collection[str]],
-    question: Question,
+    question: LabelQuestion,
     rows: SheetRows,
     file: str,
     words: Mapping[str, Label],

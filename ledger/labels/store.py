@@ -38,14 +38,14 @@ class LabelAnswer(NamedTuple):
     at: float
 
 
-class Note(NamedTuple):
+class LabelNote(NamedTuple):
     """What a person wrote beside an item, with or without a label."""
 
     text: str
     annotator: str
 
 
-class Question(NamedTuple):
+class LabelQuestion(NamedTuple):
     """What is asked of a document."""
 
     text: str | None
@@ -55,7 +55,7 @@ class Question(NamedTuple):
     the findings that they were mixed with."""
 
     @classmethod
-    def of(cls, finding: str, text: str | None, also: Iterable[str] = ()) -> "Question":
+    def of(cls, finding: str, text: str | None, also: Iterable[str] = ()) -> "LabelQuestion":
         """Letter case, spacing and Unicode form make no other question."""
         plain = " ".join(unicodedata.normalize("NFKC", text or "").casefold().split())
         if not plain:
@@ -83,7 +83,7 @@ class Item:
     """Earliest first."""
     ruling: LabelAnswer | None = None
     """The last correction that a person made by `labels correct`."""
-    notes: list[Note] = field(default_factory=list)
+    notes: list[LabelNote] = field(default_factory=list)
 
     def standing(self, rubric: str) -> LabelAnswer | None:
         """The label that counts: a correction, or else the first blind one under the newest rubric."""
@@ -138,7 +138,7 @@ def answer_cell(subject: str, answer: LabelAnswer) -> str:
     return f"{subject}|{voice(answer)}"
 
 
-def note_cell(subject: str, note: Note) -> str:
+def note_cell(subject: str, note: LabelNote) -> str:
     return f"{subject}|note|{note.annotator.casefold()}"
 
 
@@ -170,7 +170,9 @@ class LabelBook:
         self.starts_after = {draw.series: draw.after for draw in draws if draw.after}
         """For a series whose sample was started anew, the last record that it leaves out."""
         self.draws = {draw.id: draw for draw in draws if not draw.after}
-        self.asks = {draw.id: Question.of(self.finding_of(draw.series), draw.question, draw.also) for draw in draws}
+        self.asks = {
+            draw.id: LabelQuestion.of(self.finding_of(draw.series), draw.question, draw.also) for draw in draws
+        }
         """The question of each draw."""
         self._asking: defaultdict[tuple[str, str], list[Draw]] = defaultdict(list)
         for draw in draws:
@@ -188,12 +190,12 @@ class LabelBook:
         for item in self.items.values():
             self.draws[item.draw].items.append(item)
         self._answers: defaultdict[str, dict[str, LabelAnswer]] = defaultdict(dict)
-        self._notes: defaultdict[str, list[Note]] = defaultdict(list)
+        self._notes: defaultdict[str, list[LabelNote]] = defaultdict(list)
         for cell, text in sorted(rows["labels"].items()):
             subject, kind, _ = cell.split("|", 2)
             for topic in self.topics(subject):
                 if kind == "note":
-                    self._notes[topic].append(Note(*orjson.loads(text)))
+                    self._notes[topic].append(LabelNote(*orjson.loads(text)))
                 else:
                     self._answers[topic][cell] = LabelAnswer(*orjson.loads(text))
         corrections: list[CorrectionEvent] = [orjson.loads(text) for text in rows["corrections"].values()]
@@ -213,12 +215,12 @@ class LabelBook:
     def finding_of(self, series: str) -> str:
         return self._defined[series]["id"] if series in self._defined else series
 
-    def question(self, series: str) -> Question:
+    def question(self, series: str) -> LabelQuestion:
         """What the series asks now. For the control sample, that is what its last sheet asked."""
         if series == CONTROL and (draws := [draw for draw in self.draws.values() if draw.series == CONTROL]):
             return self.asks[max(draws, key=lambda draw: (draw.imported, draw.at)).id]
         defined = self._defined.get(series)
-        return Question.of(self.finding_of(series), defined.get("question") if defined else None)
+        return LabelQuestion.of(self.finding_of(series), defined.get("question") if defined else None)
 
     def topics(self, subject: str) -> list[str]:
         """The document and each question that an answer under this subject speaks of."""
@@ -239,19 +241,19 @@ class LabelBook:
         given = (pair for topic in self.topics(subject) for pair in self._answers.get(topic, {}).items())
         return {cell: earlier for cell, earlier in given if voice(earlier) == voice(answer)}
 
-    def notes(self, subject: str) -> list[Note]:
+    def notes(self, subject: str) -> list[LabelNote]:
         return list(dict.fromkeys(note for topic in self.topics(subject) for note in self._notes.get(topic, ())))
 
-    def answered(self, question: Question, mark: Literal["@", "#"] = "@") -> set[str]:
+    def answered(self, question: LabelQuestion, mark: Literal["@", "#"] = "@") -> set[str]:
         """The documents that have an answer; or with `#`, the hashes of the ids that have one."""
         parts = (topic.partition("/") for topic in (*self._answers, *self._rulings))
         return {name[1:] for name, _, key in parts if name[0] == mark and key in question.keys}
 
-    def asked(self, question: Question) -> set[str]:
+    def asked(self, question: LabelQuestion) -> set[str]:
         """The documents that have an answer, or came back blank."""
         return self.answered(question) | self.on_sheets(question, imported=True)
 
-    def on_sheets(self, question: Question, imported: bool) -> set[str]:
+    def on_sheets(self, question: LabelQuestion, imported: bool) -> set[str]:
         """The documents on the sheets that have come back, or on those that have not."""
         return {
             doc
@@ -265,7 +267,7 @@ class LabelBook:
         names = takewhile(self.items.__contains__, (item_name(name, number) for number in count()))
         return [self.items[found] for found in names]
 
-    def asking(self, series: str, question: Question) -> Sequence[Draw]:
+    def asking(self, series: str, question: LabelQuestion) -> Sequence[Draw]:
         return self._asking.get((series, question.key), ())
 
     def forget(self, series: str) -> None:

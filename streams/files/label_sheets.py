@@ -7,7 +7,7 @@ import orjson
 
 from assayline.schemas.errors import UserError
 from assayline.schemas.formats import folded
-from assayline.schemas.label_sheet import COLUMNS, REQUIRED, Asked, SheetRows
+from assayline.schemas.label_sheet import COLUMNS, REQUIRED, SheetRows, ShownItem
 from assayline.streams.files.csv import read_sheet, write_sheet
 from assayline.streams.files.inputs import Input
 
@@ -19,7 +19,7 @@ def write_label_sheet(path: Path, texts: Iterable[tuple[str, str]]) -> None:
     write_sheet(path, COLUMNS, [(item, text, "", "") for item, text in texts])
 
 
-def write_question_sheet(path: Path, rows: Sequence[Asked], annotator: str = "") -> None:
+def write_question_sheet(path: Path, rows: Sequence[ShownItem], annotator: str = "") -> None:
     """The same columns first, and then those that the ledger's items have."""
     optional = [name for name in ("guidelines", "proposal", "other_notes") if any(getattr(row, name) for row in rows)]
     more = ["question", "url", "notes", *optional]
