@@ -8,15 +8,15 @@ from assayline.console.views.numbers import significant
 from assayline.console.views.terminal import counted, table
 from assayline.ledger.report.compare import (
     MOST_CHANGED,
+    Comparability,
     Comparison,
     CrawlChange,
     FindingComparison,
-    Likeness,
     Side,
 )
 from assayline.ledger.stats import Bounded
 
-_NOT_COMPARED: dict[Likeness, str] = {
+_NOT_COMPARED: dict[Comparability, str] = {
     "other_question": "its labels answer another question or rubric, so only its prevalence is compared",
     "other_selector": "its selector, scope, columns or settings differ, so it is not compared",
     "unmeasured": "a version did not measure it, so it is not compared",

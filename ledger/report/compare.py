@@ -11,7 +11,7 @@ from assayline.ledger.stats import Bounded, Share
 
 VERSION = 1
 MOST_CHANGED = 5
-Likeness = Literal["same", "other_question", "other_selector", "unmeasured", "only_before", "only_after"]
+Comparability = Literal["same", "other_question", "other_selector", "unmeasured", "only_before", "only_after"]
 
 
 class CorpusVersion(NamedTuple):
@@ -59,7 +59,7 @@ class CrawlChange(TypedDict):
 
 
 class FindingComparison(TypedDict):
-    match: Likeness
+    match: Comparability
     before: Side | None
     after: Side | None
     change: FindingChange | None
@@ -130,7 +130,7 @@ def _finding(id: str, before: CorpusVersion, after: CorpusVersion) -> FindingCom
     return compared
 
 
-def _match(id: str, before: CorpusVersion, after: CorpusVersion) -> Likeness:
+def _match(id: str, before: CorpusVersion, after: CorpusVersion) -> Comparability:
     old, new = before.report["findings"].get(id), after.report["findings"].get(id)
     if not (old and new):
         return "only_before" if old else "only_after"
