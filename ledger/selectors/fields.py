@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import orjson
 import xxhash
 
+from assayline.ledger.signals.catalog import SIGNALS, SignalValue
+from assayline.ledger.signals.measuring import measure
 from assayline.schemas.formats import Data, folded
 
 if TYPE_CHECKING:
@@ -38,15 +40,21 @@ class Field(NamedTuple):
 
     path: Path
     kind: Kind
+    signal: str | None = None
+    """What is measured of the text at `path`, if that is read in its place."""
 
     @property
     def name(self) -> str:
         """The column that holds it in a query."""
-        return f"{self.kind}_{xxhash.xxh3_64_hexdigest(orjson.dumps(self.path))}"
+        return f"{self.signal or self.kind}_{xxhash.xxh3_64_hexdigest(orjson.dumps(self.path))}"
 
     @property
     def is_prose(self) -> bool:
         return folded(str(self.path[-1])) in PROSE
+
+
+_KIND_OF_TYPE: dict[type, Kind] = {int: "integer", float: "number", str: "text"}
+SIGNAL_FIELDS = {name: Field(("text",), _KIND_OF_TYPE[signal.value_type], name) for name, signal in SIGNALS.items()}
 
 
 def as_text(value: Any) -> str | None:
@@ -167,6 +175,7 @@ class FieldReader:
     def __init__(self, rows: Sequence[Data]) -> None:
         self._rows = rows
         self._spellings: dict[str, list[str]] | None = None
+        self._signals: dict[Field, list[SignalValue]] = {}
 
     def named(self, name: str) -> list[Any]:
         """Each record's value under `name`. Every reading of a field in the ledger goes through here."""
@@ -192,7 +201,16 @@ class FieldReader:
             values = [other if value is None else value for value, other in zip(values, flat, strict=True)]
         return values
 
+    def _measure(self, fields: Sequence[Field]) -> None:
+        """Works out the signals among these together, so that each text is split once."""
+        if wanted := {field.signal: field for field in fields if field.signal and field not in self._signals}:
+            texts = self.values(Field(("text",), "text"))
+            self._signals |= zip(wanted.values(), measure(texts, list(wanted)), strict=True)
+
     def values(self, field: Field) -> list[Any]:
+        if field.signal:
+            self._measure([field])
+            return self._signals[field]
         values = self._at(field.path)
         if field.kind == "size" and not field.is_prose:
             values = [items if type(items := _unpacked(value)) is list else value for value in values]
@@ -216,6 +234,7 @@ class FieldReader:
     def table(self, fields: Sequence[Field]) -> "pyarrow.Table":
         import pyarrow as pa
 
+        self._measure(fields)
         text, number = pa.large_string(), pa.float64()
         types = {"text": text, "json": text, "number": number, "bool": pa.bool_(), "present": pa.bool_()}
         types |= {"texts": pa.large_list(text), "numbers": pa.large_list(number)}

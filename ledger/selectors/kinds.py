@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Self
 
-from assayline.ledger.selectors.fields import Kind, Path
+from assayline.ledger.selectors.fields import SIGNAL_FIELDS, Field, Kind, Path
 from assayline.ledger.selectors.sql import CORPUS_TABLES, DERIVED, Node, arguments_of, functions, parse
 
 MEASURES: dict[str, Kind] = {"n_words": "words", "n_chars": "size", "n_lines": "lines"}
@@ -61,7 +61,11 @@ class Kinds:
 
     def _is_field(self, node: Node) -> bool:
         reference = self._reference(node)
-        return reference is not None and self._head(reference) not in {*self._columns, *DERIVED, *self._variables}
+        worked_out = {*self._columns, *DERIVED, *self._variables}
+        return reference is not None and self._head(reference) not in worked_out and not self._signal(reference)
+
+    def _signal(self, reference: tuple[list[str], Path]) -> Field | None:
+        return SIGNAL_FIELDS.get(self._head(reference)) if len(reference[1]) == 1 else None
 
     def _is_open(self, node: Node) -> bool:
         """Whether the node is one of some fields' values, and so of whatever type they are read as."""
@@ -84,6 +88,8 @@ class Kinds:
             head = self._head(reference)
             if head in self._columns and head not in self._variables:
                 return self._without(head)._kind(parse(self._columns[head]))
+            if head not in self._variables and (signal := self._signal(reference)):
+                return "text" if signal.kind == "text" else "number"
             return "number" if head in MEASURES else "text" if head in DERIVED else None
         match node["class"]:
             case "CONSTANT":

@@ -9,7 +9,9 @@ import xxhash
 from assayline.ledger.selectors.conditions import Conditions
 from assayline.ledger.selectors.findings import SLICE
 from assayline.ledger.selectors.marks import Marks
+from assayline.ledger.selectors.rewrite import Typed
 from assayline.ledger.selectors.sql import literal
+from assayline.ledger.signals import catalog
 from assayline.schemas.config.finding import Finding
 from assayline.schemas.record import Record
 
@@ -35,7 +37,7 @@ class Selectors:
             whole_corpus=True,
         )
         self.series = [
-            _series(finding, scope, condition.columns)
+            _series(finding, scope, condition)
             for finding, scope, condition in zip(findings, scopes, self.conditions.typed, strict=True)
         ]
         """Names each finding's counts. It changes with the meaning of the selector, and with nothing else."""
@@ -86,6 +88,8 @@ def _scope(scope: str | None) -> str | None:
     )
 
 
-def _series(finding: Finding, scope: str | None, columns: Mapping[str, str]) -> str:
-    meaning = [finding.id, finding.selector.strip(), scope and str(finding.scope).strip().lower(), columns]
+def _series(finding: Finding, scope: str | None, condition: Typed) -> str:
+    meaning = [finding.id, finding.selector.strip(), scope and str(finding.scope).strip().lower(), condition.columns]
+    if any(field.signal for field in condition.fields):
+        meaning.append(f"signals {catalog.VERSION}")
     return xxhash.xxh3_64_hexdigest(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))[:10]

@@ -98,8 +98,8 @@ class _Rewriter(Kinds):
         made = self._read(*reference, want or "text") if reference else self._inside(node, want)
         return {**made, "alias": node.get("alias", "")}
 
-    def _field(self, table: list[str], path: Path, kind: Any) -> Node:
-        field = Field(path, kind)
+    def _field(self, table: list[str], path: Path, kind: Any, signal: str | None = None) -> Node:
+        field = Field(path, kind, signal)
         self.fields.add(field)
         return {**parse("x"), "column_names": [*table, field.name]}
 
@@ -120,6 +120,8 @@ class _Rewriter(Kinds):
         if head in MEASURES and len(path) == 1:
             own, measured = self._field(table, path, "integer"), self._field(table, ("text",), MEASURES[head])
             return fill("coalesce(_0, _1)", own, measured)
+        if signal := self._signal((table, path)):
+            return fill("coalesce(_0, _1)", self._field(table, path, signal.kind), self._field(table, *signal))
         if head == "domain" and len(path) == 1:
             own, url = self._field(table, path, "text"), self._field(table, ("url",), "text")
             return fill(f"coalesce(_0, {DERIVED['domain'].replace('url', '_1')})", own, url)

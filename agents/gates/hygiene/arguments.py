@@ -17,7 +17,7 @@ from pydantic_core import SchemaError
 from referencing import Registry
 
 from assayline.agents.gates.hygiene.fault import head, tail
-from assayline.agents.gates.hygiene.linear import finder
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.errors import BadRecord
 
 MAX_STEPS = 500_000

@@ -3,7 +3,7 @@
 import orjson
 
 from assayline.agents.gates.hygiene.fault import Fault, head, place
-from assayline.agents.gates.hygiene.linear import finder
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example, ToolCall, Turn
 
 _EDGES = " .!?:\"'。！？：“”"

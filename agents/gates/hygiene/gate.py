@@ -7,7 +7,7 @@ from assayline.agents.gates.hygiene.copies import echo, same_pair
 from assayline.agents.gates.hygiene.fault import Fault
 from assayline.agents.gates.hygiene.language import Language
 from assayline.agents.gates.hygiene.order import out_of_order, out_of_order_or_unanswered
-from assayline.agents.gates.hygiene.personal import pii
+from assayline.agents.gates.hygiene.private import pii
 from assayline.agents.gates.hygiene.repetition import repetition
 from assayline.agents.gates.hygiene.secrets import secret
 from assayline.agents.gates.hygiene.template_tokens import template_token

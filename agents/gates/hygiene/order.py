@@ -1,8 +1,8 @@
 """Checks that the turns of a conversation come in an order that a chat template takes."""
 
 from assayline.agents.gates.hygiene.fault import Fault, head, place
-from assayline.agents.gates.hygiene.linear import finder
 from assayline.agents.gates.hygiene.tool_calls import RUN_BY_PROVIDERS
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example, Turn
 
 _may_hold_a_call = finder(r"(?i)[{`]|<[a-z_|]+|\w\(|action:")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from assayline.agents.gates.hygiene.fault import Fault, asked_in, head, place
 from assayline.agents.gates.hygiene.fences import blocks_in
-from assayline.agents.gates.hygiene.linear import finder
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example
 
 _SHORTEST = 60

@@ -1,7 +1,8 @@
 """Keys and tokens, known by their issuers' prefixes or by the name that they are given."""
 
-from assayline.agents.gates.hygiene.linear import finder
-from assayline.agents.gates.hygiene.private import PrivateKind, Search
+from assayline.agents.gates.hygiene.private import Search
+from assayline.ledger.signals.linear import finder
+from assayline.ledger.signals.private import PrivateKind
 
 _is_a_placeholder = finder(
     r"(?i)example|sample|your|dummy|placeholder|redacted|changeme|password|secret|xxxxx|000000|123456|abcdef"

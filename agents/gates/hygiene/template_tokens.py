@@ -4,7 +4,7 @@ import re
 
 from assayline.agents.gates.hygiene.fault import Fault, asked_in, head, place
 from assayline.agents.gates.hygiene.fences import without_code
-from assayline.agents.gates.hygiene.linear import finder
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example
 
 _BARRED = (

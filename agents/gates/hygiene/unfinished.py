@@ -2,7 +2,7 @@
 
 from assayline.agents.gates.hygiene.fault import Fault, head, place, tail
 from assayline.agents.gates.hygiene.fences import blocks_in
-from assayline.agents.gates.hygiene.linear import finder
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example, Turn
 
 _is_blank = finder(r"\A[\s\x00\u200b-\u200f\u2060\ufeff]*\z")

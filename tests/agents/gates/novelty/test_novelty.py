@@ -128,7 +128,7 @@ from assayline.agents.gates.novelty import gate as novelty
 gate = novelty.Novelty(novelty.NoveltyConfig(max_ngram_overlap=0.35))
 texts = [f"task number {n} of {n + 1}" for n in range(int(sys.argv[1]))]
 assert gate.suite().admit(gate.prepare(texts), texts, texts).count(None) == len(texts)
-kernels = engine._compiled().values() if "numba" in sys.modules else ()
+kernels = engine.compiled(engine.kernels.ENTRIES, engine.kernels.HELPERS).values() if "numba" in sys.modules else ()
 print("numba" in sys.modules, sum(len(kernel.stats.cache_misses) for kernel in kernels))
 """
 

@@ -1,9 +1,12 @@
 """Personal details that have a fixed form. Names and street addresses have none, and are not found."""
 
+import ipaddress
 import re
+from functools import cache
 
-from assayline.agents.gates.hygiene.linear import finder
-from assayline.agents.gates.hygiene.private import PrivateKind, Search
+from assayline.ledger.signals.catalog import PersonalSignals
+from assayline.ledger.signals.linear import finder
+from assayline.ledger.signals.private import KindFinder, PrivateKind
 
 _is_made_up_address = finder(
     r"(?i)[@.](example[0-9]*|sample|test|domain|email|(my)?company|your[a-z]*|xyz|abc)\.[a-z.]+\z"
@@ -41,7 +44,15 @@ def _is_an_ssn(number: str) -> bool:
     return area not in ("000", "666") and group != "00" and serial != "0000" and number != "123-45-6789"
 
 
-pii = Search(
+def _is_a_public_ip(address: str) -> bool:
+    """Four single digits are a version or a section far more often than an address."""
+    try:
+        return len(address) > len("1.2.3.4") and ipaddress.ip_address(address).is_global
+    except ValueError:
+        return False
+
+
+PERSONAL = (
     PrivateKind(
         "an email address",
         r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}@(?:[A-Za-z0-9-]{1,63}\.){1,4}[A-Za-z]{2,24}",
@@ -62,3 +73,17 @@ pii = Search(
     PrivateKind("a bank account's number", r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[0-9]{1,3})?", _is_an_iban),
     PrivateKind("a social security number", rf"([0-8][0-9]{{2}}-[0-9]{{2}}-[0-9]{{4}}){_END}", _is_an_ssn),
 )
+_IP = PrivateKind(
+    "an IP address",
+    rf"((?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}|[23][0-9A-Fa-f]{{3}}(?::[0-9A-Fa-f]{{0,4}}){{2,7}}){_END}",
+    _is_a_public_ip,
+)
+
+
+@cache
+def _finders() -> list[KindFinder]:
+    return list(map(KindFinder, (*PERSONAL, _IP)))
+
+
+def personal_signals(text: str) -> PersonalSignals:
+    return PersonalSignals(*(sum(1 for _ in kind_finder.starts(text)) for kind_finder in _finders()))
