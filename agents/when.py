@@ -10,6 +10,7 @@ from typing import get_args
 from assayline.agents.gates import built_in
 from assayline.ledger.selectors.conditions import Conditions
 from assayline.ledger.selectors.sql import DERIVED
+from assayline.ledger.signals.catalog import SIGNALS
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.example import Example
@@ -18,7 +19,7 @@ from assayline.schemas.record import Record
 from assayline.schemas.shapes.reading import LABEL_FIELDS, in_any_case
 
 logger = logging.getLogger(__name__)
-_SPELT_RIGHT = frozenset({*get_args(FieldName), *DERIVED})
+_SPELT_RIGHT = frozenset({*get_args(FieldName), *DERIVED, *SIGNALS})
 _SHORTEST_TYPO = 4
 _PATIENCE = 10_000
 """So many records may go by before a stage that has skipped them all is reported."""

@@ -11,6 +11,7 @@ ALL = [
     "novelty",
     "judge",
     "scan",
+    "builtin",
     "dashboard",
     "scale",
     "commands",

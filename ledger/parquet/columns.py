@@ -134,6 +134,8 @@ class Columns:
         return "".join(steps), _family(type)
 
     def field(self, field: Field, exact: int = 0) -> str:
+        if field.signal:
+            raise NotColumnar("a selector reads a signal")
         sql, family = self._column(field.path, exact)
         if family == "null":
             return f"NULL::{_TYPES.get(field.kind, 'BIGINT')}"

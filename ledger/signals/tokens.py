@@ -12,7 +12,7 @@ from assayline.ledger.signals import kernels
 from assayline.ledger.signals.kernels import CodePoints, Int32s, TokenHashes, TraitBits
 from assayline.schemas.compiling import compiled
 
-Arguments = ParamSpec("Arguments")
+_Arguments = ParamSpec("_Arguments")
 Returned = TypeVar("Returned")
 
 _QUOTES = r"\p{Quotation_Mark}`´"
@@ -44,7 +44,7 @@ class TextTokens(NamedTuple):
     traits: TraitBits
 
 
-def fast(kernel: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def fast(kernel: Callable[_Arguments, Returned]) -> Callable[_Arguments, Returned]:
     return compiled(kernels.ENTRIES, kernels.HELPERS)[kernel]  # type: ignore[return-value]
 
 

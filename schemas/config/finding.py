@@ -2,18 +2,23 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, ValidationInfo, model_validator
 
 from assayline.schemas.config.base import Location, Settings
+from assayline.schemas.config.builtin import BUILTIN, BUILTINS
 
 _READ = ("inspected_ids", "example_ids", "agent_example_ids")
+
+
+def _is_builtin(name: object) -> bool:
+    return isinstance(name, str) and name.lower().startswith(BUILTIN)
 
 
 class Finding(Settings):
     """A kind of defect, and the selector that finds it."""
 
-    id: str = Field(pattern=r"^\w[\w.-]{0,119}$", coerce_numbers_to_str=True)
-    """The finding's name in verdicts and in the ledger."""
+    id: str = Field(pattern=r"^(builtin:)?\w[\w.-]{0,119}$", coerce_numbers_to_str=True)
+    """The finding's name in verdicts and in the ledger. A ready-made one, such as `builtin:c4`, needs no selector."""
     selector: str = Field(min_length=1, max_length=1_000_000)
     """A DuckDB SQL condition that is true for a hit."""
     assertion: str | None = Field(None, max_length=2000)
@@ -43,6 +48,23 @@ class Finding(Settings):
     evidence: dict[str, Any] | str | None = None
     """Free-form. Records listed under `inspected_ids` or `example_ids` are left out of label sheets."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_builtin(cls, given: object, info: ValidationInfo) -> object:
+        settings = {"id": given} if _is_builtin(given) else given
+        if isinstance(settings, dict) and "builtin" in settings:
+            raise ValueError(f"write {BUILTIN}{settings['builtin']} with no space, alone or as the `id`")
+        if not isinstance(settings, dict) or not _is_builtin(settings.get("id")):
+            return given
+        id = settings["id"].lower().replace(" ", "")
+        if id not in BUILTINS:
+            raise ValueError(f"{settings['id']!r} is not one of {', '.join(BUILTINS)}")
+        # Stored settings keep the rule that they were counted with.
+        rule = BUILTINS[id]["selector"]
+        if settings.get("selector", rule) != rule and "stored_in" not in (info.context or {}):
+            raise ValueError(f"{id} has its own selector; remove yours, or give the finding another id")
+        return {**BUILTINS[id], **settings, "id": id}
+
     def inspected_ids(self) -> set[str]:
         """The records that the finding's author read."""
         evidence = self.evidence if isinstance(self.evidence, dict) else {}
@@ -52,5 +74,5 @@ class Finding(Settings):
 
 FindingSource = Annotated[
     Annotated[Finding, Tag("Finding")] | Annotated[Location, Tag("Location")],
-    Discriminator(lambda source: "Location" if isinstance(source, str) else "Finding"),
+    Discriminator(lambda source: "Location" if isinstance(source, str) and not _is_builtin(source) else "Finding"),
 ]
