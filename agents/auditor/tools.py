@@ -32,6 +32,7 @@ from assayline.agents.auditor.profile.groups import QUOTING
 from assayline.agents.auditor.profile.shape import GroupKind, ProfileRow
 from assayline.ledger.selectors.assertions import compiled
 from assayline.ledger.selectors.marks import HIT, OUTSIDE
+from assayline.ledger.signals.catalog import SIGNALS
 from assayline.ledger.stats import Share, share
 from assayline.schemas.errors import UserError
 
@@ -137,8 +138,10 @@ class Tools:
             "documents_with_text": int(corpus.has_text.sum()),
             "columns": corpus.metadata,
             "text_columns": corpus.text_columns,
+            "signals": list(SIGNALS),
             "empty_columns": corpus.empty_columns,
-            "note": "Selectors read any column but `row`. The table `meta` of `aggregate` has no text column.",
+            "note": "Selectors read any column but `row`, and the signals, which are measured on `text`. "
+            "The table `meta` of `aggregate` has no text column and no signal.",
             "budget": self._setup.budget,
             "budget_left": self._left,
             "findings": list(self._history.findings),
@@ -190,10 +193,9 @@ class Tools:
 
         def paid_for(kind: GroupKind, row: ProfileRow) -> Iterator[Mapping[str, object]]:
             """A row that quotes text is given only with a document that holds that text."""
-            example = examples[row["selector"]]
             if kind not in QUOTING:
                 yield row
-            elif self._left or example in self._history.read or example in self._shown:
+            elif (example := examples[row["selector"]]) in self._history.read or example in self._shown or self._left:
                 yield {**row, "example": self._passages(self._show([example]), [escaped(row["name"])])[0]}
             else:
                 withheld.add(row["selector"])

@@ -19,6 +19,7 @@ _TITLES: dict[GroupKind, str] = {
     "lines": "Repeated lines",
     "duplicates": "Exact copies, the first included",
     "languages": "Languages",
+    "detected": "Detected languages, estimated from a sample",
     "lengths": "Lengths",
 }
 
@@ -49,10 +50,10 @@ def show_profile(profile: CorpusProfile) -> None:
     say()
     if not profile["hosts"]:
         say("No record has a URL. If yours do, name the field with `fields: {url: PATH}`.")
-    if not groups.get("languages"):
-        say("No record has a `language`.")
+    if not groups.get("languages") and groups.get("detected") == []:
+        say("No record has a `language`, and none was detected. Detection needs the `language` extra.")
     if 0 < profile["sampled"] < 0.9 * profile["documents"]:
-        say(f"Patterns were sought in {profile['sampled']:,} random documents. Every count is exact.")
+        say(f"Patterns were sought in {profile['sampled']:,} random documents. Counts without ~ are exact.")
     say("These are places to look, not defects. Paste one after `selector:` in a finding, then scan and label it.")
 
 
@@ -81,7 +82,8 @@ def _show_rises(profile: CorpusProfile) -> None:
 def _figures(row: ProfileRow, profile: CorpusProfile) -> str:
     documents, hosts = len(f"{profile['documents']:,}"), len(f"{profile['hosts']:,}")
     spread = f"{row['hosts']:>{hosts},} host{' ' if row['hosts'] == 1 else 's'}  " if profile["hosts"] else ""
-    return f"  {row['documents']:>{documents},} {percent(row['share'], 2):>7}  {spread}"
+    count = f"{'~' * ('estimate' in row)}{row['documents']:,}"
+    return f"{count:>{documents + 2}} {percent(row['share'], 2):>7}  {spread}"
 
 
 def _show_rows(rows: Sequence[ProfileRow], profile: CorpusProfile) -> None:

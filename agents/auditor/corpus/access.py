@@ -27,6 +27,7 @@ from assayline.ledger.selectors.fields import Field
 from assayline.ledger.selectors.marks import HIT, NULL, OUTSIDE
 from assayline.ledger.selectors.rewrite import typed
 from assayline.ledger.selectors.sql import DERIVED, BadSql, literal, quoted
+from assayline.ledger.signals.catalog import SIGNALS
 from assayline.schemas.config.audit import AuditPlan
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
@@ -145,8 +146,10 @@ class Corpus:
 
     @staticmethod
     def _implied(field: Field, among: Iterable[Field]) -> bool:
-        """Whether the field is read only to work out a derived column."""
-        return field in MEASURES or (field.path == ("url",) and any(other.path == ("domain",) for other in among))
+        """Whether the field is read only to work out a derived column or a signal."""
+        if field in MEASURES or field.signal or str(field.path[0]).lower() in SIGNALS:
+            return True
+        return field.path == ("url",) and any(other.path == ("domain",) for other in among)
 
     def search(self, pattern: str) -> Matched:
         self.match_starts([""], pattern)

@@ -1,11 +1,10 @@
 """Records as documents to read."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import Any
 
 import xxhash
 
+from assayline.ledger.signals.language import identifier
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.record import Record
 from assayline.streams.batching import batched
@@ -50,14 +49,7 @@ def text_of(record: Record) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-@cache
-def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
 def language_of(text: str) -> tuple[str, float]:
     """The likeliest language and its probability."""
-    language, probability = _identifier().classify(text)
+    language, probability = identifier().classify(text)
     return str(language), float(probability)

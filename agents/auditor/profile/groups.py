@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from assayline.agents.auditor.profile import repeats, rises
+from assayline.agents.auditor.profile.detected import detected_rows
 from assayline.agents.auditor.profile.repeats import Suspect
 from assayline.agents.auditor.profile.shape import GroupKind, Profile, ProfileRow, RiseRow
 from assayline.agents.auditor.profile.spelling import TextColumn, constant, under
@@ -58,12 +59,16 @@ class _Profiler:
             counted[kind] = [self._row(kind, suspect, counts[selector]) for selector, suspect in distinct.items()]
             if kind != "lengths":
                 counted[kind].sort(key=lambda row: -row["documents"])
+        rose = self._rises(counted, counts)
+        if "text" in self._has:
+            labels = [name for name in LANGUAGES if name in self._has]
+            counted["detected"] = detected_rows(self._table, labels, "domain" in self._has)
         profile: Profile = {
             "documents": self._table.size,
             "hosts": self._hosts,
             "crawls": self._table.crawls if "crawl" in self._has else 0,
             "sampled": self._sampled,
-            "rose": self._rises(counted, counts),
+            "rose": rose,
             "groups": {kind: rows if kind == "lengths" else rows[: self._top] for kind, rows in counted.items()},
         }
         examples = {selector: count.first_row for selector, count in counts.items() if count.first_row is not None}

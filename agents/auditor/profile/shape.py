@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from assayline.schemas.formats import FieldName, FieldSource
 
-GroupKind = Literal["sites", "hosts", "urls", "templates", "lines", "duplicates", "languages", "lengths"]
+GroupKind = Literal["sites", "hosts", "urls", "templates", "lines", "duplicates", "languages", "detected", "lengths"]
 
 
 class ProfileRow(TypedDict):

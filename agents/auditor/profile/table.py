@@ -101,13 +101,13 @@ class ProfileTable:
         """A column as a selector reads it."""
         return f"({with_host_column(typed(name, self._columns, _KINDS[name]).sql)})"
 
-    def _sampled(self, select: str, size: int, among: int, where: str = "true") -> list[Any]:
+    def sampled(self, select: str, size: int, among: int, where: str = "true") -> list[Any]:
         """The same rows each time, and about `size` of them."""
         chosen = f"hash(row) % {max(among, 1)} < {size}"
         return self.ask(f"SELECT row, {select} FROM meta WHERE {where} AND {chosen} ORDER BY row")
 
     def sampled_pages(self) -> list[tuple[int, str | None, str | None]]:
-        return self._sampled(f"{self.sql('url')}, {self.sql('domain')}", _SAMPLE, self.size)
+        return self.sampled(f"{self.sql('url')}, {self.sql('domain')}", _SAMPLE, self.size)
 
     def sampled_texts(self, columns: Sequence[TextColumn]) -> list[SampledText]:
         reads = [f"coalesce({self.sql(column.sql)}, '')" for column in columns]
@@ -119,11 +119,11 @@ class ProfileTable:
             for column, sql in zip(columns, reads, strict=True)
         ]
         lengths = " + ".join(f"length({part})" for part in parts)
-        first = self._sampled(lengths, 1000, self.with_text, "has_text")
+        first = self.sampled(lengths, 1000, self.with_text, "has_text")
         size = min(_SAMPLE, _SAMPLE_CHARACTERS * len(first) // max(1, sum(length for _, length in first)))
         return [
             sampled
-            for row, *values in self._sampled(", ".join(parts), max(size, 1), self.with_text, "has_text")
+            for row, *values in self.sampled(", ".join(parts), max(size, 1), self.with_text, "has_text")
             for column, value in zip(columns, values, strict=True)
             for sampled in _said_in(row, column, value)
             if sampled.text

@@ -16,7 +16,7 @@ from assayline.console.actions.scan import scan
 from assayline.schemas.config.audit import AuditPlan
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
-from tests.agents.auditor.corpora import FARM, SECRET, audit_of, records, write
+from tests.agents.auditor.corpora import FARM, GERMAN, SECRET, audit_of, records, write
 
 AWKWARD = [
     "'",
@@ -130,7 +130,7 @@ def test_a_scan_counts_what_each_row_says(tmp_path, monkeypatch, seed, make, suf
     monkeypatch.setattr(table, "_SAMPLE", 250)
     path = saved(tmp_path / f"corpus.{suffix}", list(make(seed)))
     profile = profile_files(Config(), [path], 8)
-    rows = rows_in(profile)
+    rows = [row for row in rows_in(profile) if "estimate" not in row]
     assert len(profile["groups"]["lines"]) >= 4 and profile["groups"]["templates"] and profile["sampled"] < 400
     assert all(as_yaml(row["selector"]).isprintable() for row in rows)
     pasted = "".join(f"- id: f{place}\n  selector: {as_yaml(row['selector'])}\n" for place, row in enumerate(rows))
@@ -169,6 +169,20 @@ def test_too_many_crawls_are_counted_and_not_compared(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MOST_CRAWLS", 3)
     profile = profile_files(Config(), [write(tmp_path / "corpus.jsonl", web(0))], 1)
     assert (profile["crawls"], profile["rose"], selectors(profile, "sites")) == (4, [], [FARM])
+
+
+@pytest.mark.parametrize(
+    ("label", "selector"),
+    [("eng", "language = 'eng' AND detected_language <> 'en'"), (None, "detected_language = 'de'")],
+)
+def test_a_stray_language_is_detected(tmp_path, label, selector):
+    rows = [{"text": GERMAN if row < 4 else TEMPLATE, "language": label} for row in range(20)]
+    path = write(tmp_path / "corpus.jsonl", rows)
+    stray = profile_files(Config(), [path], 2)["groups"]["detected"][-1]
+    assert (stray["selector"], stray["documents"], stray["estimate"]) == (selector, 4, True)
+    with open_corpus([path], Config(), AuditPlan()) as corpus, audit_of(corpus, tmp_path / "out") as call:
+        assert call("run_detector", selector=selector)["n_matched"] == 4
+        assert "error" in call("run_detector", selector="n_emails < (SELECT max(n_emails) FROM meta)")
 
 
 def test_chance_and_tiny_crawls_raise_no_alarm():
