@@ -17,6 +17,8 @@ ALL = [
     "commands",
     "ledger",
     "simulation",
+    "simulation_reuse",
+    "compare",
 ]
 
 failed = []

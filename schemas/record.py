@@ -131,6 +131,13 @@ class Parser:
             data["id"] = self._map(json.loads(raw, parse_int=str, parse_float=str))["id"]
         return Record(raw, data, self._mapped)
 
+    def parse_decided(self, raw: bytes, crawl: str) -> Record:
+        """A record whose verdict names this crawl. That spares asking SQL for it again."""
+        record = self.parse(raw)
+        if not self.names_crawl:
+            record.data["crawl"] = None if crawl == DEFAULT else crawl
+        return record
+
     def _map(self, data: Data) -> Data:
         own = data.copy() if self._format and self._fields else data
         if self._format:

@@ -16,7 +16,6 @@ from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.events import findings_event
 from assayline.ledger.log.fold import fold
 from assayline.ledger.log.recount import WholeTable
-from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.ledger.selectors.findings import SLICE, load_findings
 from assayline.ledger.selectors.marking import Selectors
 from assayline.ledger.selectors.marks import Marks
@@ -130,7 +129,6 @@ def _is_level(results: Results, series: Collection[str]) -> bool:
 
 def _first_decisions(results: Results, at: Moment, selectors: Selectors) -> Iterator[list[_Decided]]:
     """Each record once. A revision leaves the first verdict where it was, and the record in its crawl."""
-    crawl_names = CrawlNames(results.config)
     for route in ROUTES:
         for envelopes in results.each(read_at(results.store, route, at)):
             batch = []
@@ -142,7 +140,6 @@ def _first_decisions(results: Results, at: Moment, selectors: Selectors) -> Iter
                         record = None
                     batch.append(_Decided({**output.verdict, "gates": {}, "reasons": [], "judge": None}, record, None))
             records = [decided.record for decided in batch if decided.record]
-            crawl_names.fill(records)
             marks = iter(selectors.mark(records))
             yield [decided._replace(marks=next(marks)) if decided.record else decided for decided in batch]
 

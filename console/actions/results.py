@@ -95,7 +95,7 @@ class Results:
             yield from part
 
     def record(self, output: Output) -> Record:
-        return self._parser.parse(output.raw)
+        return self._parser.parse_decided(output.raw, output.verdict["crawl"])
 
     def revise(self, revisions: Iterable[tuple[Output, Revision]]) -> int:
         """Has these records decided again, and says how many. Asking twice for one revision asks once."""

@@ -29,7 +29,7 @@ def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[list[Rea
 
 def _data(output: Output, parser: Parser) -> Data | None:
     with suppress(BadRecord):
-        return parser.parse(output.raw).data
+        return parser.parse_decided(output.raw, output.verdict["crawl"]).data
     return None
 
 

@@ -6,7 +6,7 @@ from assayline.console.views.numbers import interval, number, percent, ranged
 from assayline.console.views.terminal import counted
 from assayline.ledger.labels.advice import sample_is_too_small
 from assayline.ledger.labels.mass import MassFigures
-from assayline.ledger.report.shape import FindingReport
+from assayline.ledger.report.shape import FindingReport, LedgerReport
 
 
 def decided_by(figures: MassFigures) -> str | None:
@@ -69,6 +69,15 @@ def cautions(finding: FindingReport, sampled: bool) -> Iterator[str]:
             yield f"its assertion {assertion_verdict(finding)}: {assertion['text']}"
     if (frame := finding["frame"]) and frame["warning"]:
         yield f"records with text to label have {number(frame['ratio'])} times the prevalence of all records"
+
+
+def partly_counted(finding: FindingReport, ledger: LedgerReport, flags: str) -> str | None:
+    """For a selector that came to a running pipeline. Records that cannot be read are counted by none."""
+    unreadable = sum(records for code, records in ledger["reasons"].items() if code.startswith("input."))
+    seen, total = sum(crawl["records"] for crawl in finding["crawls"].values()), ledger["totals"]["records"]
+    if finding["scope"] in ("any", "*") and 0 < seen < total - unreadable:
+        return f"counted on {seen:,} of {counted(total)}; `assayline backfill{flags}` counts the rest"
+    return None
 
 
 def assertion_verdict(finding: FindingReport) -> str:

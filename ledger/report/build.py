@@ -224,7 +224,7 @@ def _why_not(defined: SeriesDefinition | None, series: Series, hits: int, record
         return "its selector needs the whole corpus, so only `scan` measures it"
     if defined and defined["scope"] not in ("any", "*"):
         return f"no record had the language and language_script of its scope, {defined['scope']}"
-    return "no record has come since it was loaded"
+    return "no record has come since it was loaded; `assayline backfill` counts it over those already decided"
 
 
 def _unions(findings: dict[str, FindingReport], chosen: Sequence[str], counts: CrawlCounts) -> dict[str, list[str]]:

@@ -47,6 +47,9 @@ def test_run_and_both_kinds_of_scan_agree(cli, tmp_path, expression, name):
     configure(tmp_path, fields={"crawl": expression})
     cli("run", "a.jsonl", "--out", "out")
     assert Counter(line["verdict"]["crawl"] for line in read_lines(tmp_path / "out/accepted.jsonl")) == expected
+    for folder in ("out", "jsonl"):
+        cli("export", "--from", folder, "--where", "crawl LIKE '%2020%'", "--out", f"{folder}.jsonl")
+        assert len(read_lines(tmp_path / f"{folder}.jsonl")) == ledger["findings"]["early"]["hits"]
 
 
 @pytest.mark.parametrize(

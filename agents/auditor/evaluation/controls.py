@@ -16,6 +16,7 @@ from assayline.agents.auditor.evaluation.reports import (
     PlantRecall,
 )
 from assayline.agents.auditor.journal import FINDINGS, TRACE
+from assayline.agents.crawls import with_crawls
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
 from assayline.ledger.selectors.marks import HIT, OUTSIDE
@@ -44,7 +45,7 @@ def evaluate(selectors: Selectors, inputs: Sequence[str], config: Config) -> tup
     fingerprint = Fingerprint()
 
     def rows() -> Iterator[list[Data]]:
-        for batch in batches(read_records(inputs, Parser(config.format, config.fields))):
+        for batch in batches(with_crawls(config, read_records(inputs, Parser(config.format, config.fields)))):
             fingerprint.add(batch)
             yield [record.data for record in batch]
 
