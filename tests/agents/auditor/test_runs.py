@@ -56,7 +56,7 @@ async def run(call, answer, turns=20):
 async def test_a_run_records_its_turns_inspections_and_cost(call):
     summary, requests = await run(call, script(calling(("schema", {}), ("sample_documents", {"n": 3})), calling(SAVE)))
     assert (summary.status, summary.turns, summary.inspections, summary.findings) == ("finished", 3, 3, ["farm"])
-    assert summary.cost == pytest.approx(0.6) and len(requests[0]["tools"]) == 11
+    assert summary.cost == pytest.approx(0.6) and len(requests[0]["tools"]) == 12
 
 
 def test_tool_schemas_hold_nothing_that_servers_reject():
