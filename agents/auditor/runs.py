@@ -21,7 +21,6 @@ from assayline.schemas.config.audit import ARMS, Arm, AuditPlan, RunSetup, RunSu
 from assayline.schemas.config.judge import Endpoint
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
-from assayline.schemas.extras import require
 from assayline.schemas.names import name_key
 
 Show = Callable[[RunSummary], None]
@@ -71,7 +70,6 @@ def arm_named(name: str, plan: AuditPlan) -> Arm:
 
 
 def audit(inputs: Sequence[str], config: Config, plan: AuditPlan, job: Job, show: Show) -> RunSummary:
-    require("py3langid")
     with open_corpus(inputs, config, plan) as corpus:
         return _run(corpus, job, sample_of(job.arm, corpus, job.budget, job.seed), plan.turns, show)
 
@@ -118,7 +116,6 @@ def run_grid(
     inputs: Sequence[str], config: Config, plan: AuditPlan, jobs: Sequence[Job], show: Show
 ) -> Iterator[tuple[Job, RunSummary | UserError]]:
     """One run's failure does not stop the others. Finished runs are kept, so a second call resumes."""
-    require("py3langid")
     with open_corpus(inputs, config, plan) as corpus:
         # Every sample is drawn first: an arm that does not fit the corpus is refused before anything is paid.
         draws = dict.fromkeys((job.arm, job.seed) for job in jobs)

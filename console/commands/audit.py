@@ -76,7 +76,7 @@ def serve(
     from assayline.schemas.config.pipeline import load_config
     from assayline.schemas.extras import require
 
-    require("mcp", "py3langid")
+    require("mcp")
     from assayline.agents.auditor import mcp as server
 
     settings = load_plan(plan)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import NamedTuple
 
 from assayline.agents.auditor.profile.repeats import FEWEST
@@ -26,8 +25,6 @@ def detected_rows(table: ProfileTable, labels: Sequence[str], has_hosts: bool) -
 
     So no two lists of language codes have to be matched. `labels` are the columns that may hold the label.
     """
-    if not find_spec("py3langid"):
-        return []
     select = [f"left({table.sql('text')}, {_CHARACTERS})", table.sql("domain") if has_hosts else "NULL"]
     sample = table.sampled(", ".join([*select, *map(table.sql, labels)]), _SAMPLE, table.with_text, "has_text")
     (languages,) = measure([text for _, text, *_ in sample], ["detected_language"])
