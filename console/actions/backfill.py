@@ -62,7 +62,7 @@ def backfill(results: Results, findings: Collection[str] = (), show: Progress = 
         declared = Writes(state=state).add_events([findings_event(in_force)])
         try:
             counted = _count_lacking(results, writer, in_force, findings, declared, show)
-            notes = settle(results, writer)
+            notes = settle(results, writer, counted)
             if folder is None and not findings and not _is_level(results, in_force.series):
                 notes.append(
                     "Records decided meanwhile may lack these findings. Run this again once every worker has them."

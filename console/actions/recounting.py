@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -129,11 +129,14 @@ def _erased(results: Results, ids: Mapping[str, str]) -> set[str]:
     return docs | {doc for doc, id in ids.items() if id in named}
 
 
-def settle(results: Results, writer: Writer) -> list[str]:
-    """Reuses labels and lets the guards read the new counts. Returns what to tell the person."""
+def settle(results: Results, writer: Writer, counted: Collection[str]) -> list[str]:
+    """Reuses labels and lets the guards read the new counts. Returns what to tell the person.
+
+    `counted` are the findings that have gained records. Of another, "0 labels reused" would read as a loss.
+    """
     config, now = results.config, time.time()
     carried = carry_over(results.cells(), config.ledger.rubric, now)
     results.call(writer.commit(Writes().add_events(carried.events)))
     if not results.live:  # A worker does it for a live pipeline.
         results.call(writer.commit(Writes().add_events(duties.due(results.cells(), config, now))))
-    return [f"{id}: {reuse}" for id, reuse in carried.counts.items()]
+    return [f"{id}: {reuse}" for id, reuse in carried.counts.items() if id in counted or reuse.reused]

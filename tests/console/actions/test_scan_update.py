@@ -13,6 +13,7 @@ from assayline.console.actions.recounting import rows_of
 from assayline.console.actions.results import open_results
 from assayline.console.actions.scanned import is_scan, scanned_inputs
 from assayline.ledger.log import recount
+from assayline.ledger.log.events import ack_event
 from assayline.ledger.parquet.count import place_hashes
 from assayline.schemas.config.pipeline import Config, load_config
 from assayline.schemas.errors import UserError
@@ -116,6 +117,26 @@ def test_a_narrowed_selector_reuses_labels_and_says_how_many(tmp_path):
     narrowed = {**SCORE, "selector": "language_score > 1.0 AND size < 3"}
     labelled = scan(out, settings=having(narrowed), tell=told.append)["findings"]["score"]["labels"]["labelled"]
     assert 15 < labelled < 40 and told[0].notes[0].startswith(f"score: {labelled} labels reused")
+    scan(out, settings=having(narrowed), tell=told.append)
+    assert told[1].notes == ["Nothing has changed."]
+
+
+def test_incidents_go_and_return_with_their_selector_and_acknowledgements_stay(tmp_path):
+    rows = [{"dump": f"c{n}", "size": 3 * (row >= (100 if n == 8 else 5))} for n in range(9) for row in range(200)]
+    out, other = tmp_path / "out", {**SMALL, "selector": "size < 2"}
+
+    def still_open(*findings):
+        return [each["id"] for each in scan(out, settings=having(*findings))["incidents"] if each["open"]]
+
+    (first,) = scan(out, write(tmp_path / "a.jsonl", rows), settings=having(SMALL))["incidents"]
+    (second,) = still_open(other)
+    assert second != first["id"]
+    assert still_open() == []
+    assert still_open(SMALL) == [first["id"]]
+    with open_results(None, out) as results:
+        results.append([ack_event(first["id"], None, 0)])
+    assert still_open(other) == [second]
+    assert still_open(SMALL, SCORE) == []
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
