@@ -24,6 +24,7 @@ class DrawEvent(TypedDict):
     also: NotRequired[list[str]]
     reused: NotRequired[list[str]]
     after: NotRequired[str | None]
+    names: NotRequired[bool]
 
 
 class DrawnEvent(TypedDict):

@@ -18,7 +18,9 @@ from assayline.ledger.labels.store import By, Label, LabelBook, LabelQuestion, M
 from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled
 from assayline.ledger.log.texts import read_text, read_url, sheet_text, stored_text
+from assayline.ledger.report.extent import Extent
 from assayline.ledger.selectors.findings import load_findings
+from assayline.ledger.stats import Bounded, Share
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import decode, encode, encode_split
 from assayline.schemas.label_sheet import SheetRows, ShownItem
@@ -87,7 +89,7 @@ class ImportedById(NamedTuple):
 
 
 def _book(results: Results) -> LabelBook:
-    rows = (*labels.ROWS, "series")
+    rows = (*labels.ROWS, "series", "state")
     return LabelBook(dict(zip(rows, results.cells().read(rows), strict=True)))
 
 
@@ -104,7 +106,8 @@ def _check_questions(results: Results, drawer: Drawer, findings: Collection[str]
     edited = {}
     with suppress(UserError):
         edited = {
-            finding.id: LabelQuestion.of(finding.id, finding.question) for finding in load_findings(results.config)
+            finding.id: drawer.book.question_of(finding.id, finding.question)
+            for finding in load_findings(results.config)
         }
     for id in findings:
         if id in edited and edited[id].key != drawer.book.question(drawer.counts.series_of(id)).key:
@@ -186,10 +189,11 @@ def choose(results: Results, request: SheetRequest, beside: Path, show: Progress
         if not pool:
             lacking = "no sampled hit with a word count" if by == "words" else "no sampled hit that may be drawn"
             raise UserError(f"{finding} has {lacking}" + (f" in {request.crawl}" if request.crawl else ""))
-        size = request.size or drawer.size_for(series, request.span or 0, by, request.crawl)
+        mass = _mass_of(drawer, finding, request)
+        size = request.size or drawer.size_for(series, request.span or 0, by, request.crawl, mass)
         if by == "judge":
             proposals = proposals_for(series, pool)
-            size = request.size or drawer.size_for(series, request.span or 0, by, None, proposals)
+            size = request.size or drawer.size_for(series, request.span or 0, by, None, mass, proposals)
             return drawer.by_judge(series, pool, size, proposals), size
         if by == "words":
             return with_text(lambda some: drawer.by_words(series, some, size), pool), size
@@ -213,6 +217,14 @@ def choose(results: Results, request: SheetRequest, beside: Path, show: Progress
     return Chosen(
         restarts + events, [_asked(drawer, row.item, texts[row.record.doc], row.question) for row in rows], sheet
     )
+
+
+def _mass_of(drawer: Drawer, finding: str, request: SheetRequest) -> Callable[[Share | Bounded], Bounded]:
+    """From a precision to the mass that the draw is for. A word mass is the sample's own."""
+    series = drawer.counts.series(drawer.counts.series_of(finding))
+    within = series.measured & [request.crawl in (None, crawl) for crawl in series.crawls]
+    extent = Extent(0) if request.by == "words" else Extent.of(drawer.counts, [finding])
+    return partial(extent.mass, hits=int(series.hits[within].sum()), records=int(series.records[within].sum()))
 
 
 def _start_anew(drawer: Drawer, findings: Collection[str], sheet: Sheet) -> list[bytes]:
@@ -311,6 +323,10 @@ def share_answers(results: Results, series: Collection[str], own: bool = False) 
     """Lets the other findings that ask what these series ask take in the answers; with `own`, these too."""
     drawer = _drawer(results)
     keys = {key for name in series for key in drawer.book.question(name).keys}
+    served = _served(drawer, keys)
+    if served:
+        results.append([encode("labels", labels={}, draws=[draw.id for draw in served])])
+        drawer = _drawer(results)
     findings = [
         finding
         for finding, name in drawer.counts.findings.items()
@@ -322,7 +338,22 @@ def share_answers(results: Results, series: Collection[str], own: bool = False) 
     events, counts = take_known(drawer, findings, time.time())
     if events:
         results.append(events)
+    for draw in served:
+        finding = drawer.book.finding_of(draw.series)
+        if finding in findings:
+            so_far = counts.get(finding, Reuse(0, 0))
+            counts[finding] = so_far._replace(reused=so_far.reused + len(draw.items))
     return counts
+
+
+def _served(drawer: Drawer, keys: Collection[str]) -> list[labels.Draw]:
+    """The draws whose sheets are still out, though all their rows have been answered elsewhere."""
+    return [
+        draw
+        for draws in drawer.book.of_series.values()
+        for draw in draws
+        if not draw.imported and drawer.book.asks[draw.id].key in keys and all(item.answers for item in draw.items)
+    ]
 
 
 def import_sheet(results: Results, path: Path, annotator: str | None, reason: str | None) -> sheets.Imported:

@@ -128,8 +128,8 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
     for id, finding in findings.items():
         for text in finding_words.cautions(finding, _sampled(ledger)):
             cautions.setdefault(text, []).append(id)
-        if text := finding_words.partly_counted(finding, ledger, flags):
-            cautions.setdefault(text, []).append(id)
+        if partly := finding_words.partly_counted(finding, ledger, flags):
+            cautions.setdefault(partly, []).append(id)
     if cautions:
         yield from _heading("Take care")
         yield from (plain(f"{', '.join(ids)}: {text}") for text, ids in cautions.items())

@@ -5,7 +5,7 @@ import math
 import random
 import secrets
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -17,11 +17,11 @@ from assayline.ledger.crawls.counts import CrawlCounts
 from assayline.ledger.labels import store as labels
 from assayline.ledger.labels.advice import LEAST_LABELS
 from assayline.ledger.labels.mass import Labelled, standing
-from assayline.ledger.labels.precision import Stratum, judge_assisted, stratified
+from assayline.ledger.labels.precision import Precision, Stratum, judge_assisted, stratified
 from assayline.ledger.labels.store import By, LabelBook, LabelQuestion, about_doc, about_id, answer_cell, note_cell
 from assayline.ledger.log.events import short_hash
 from assayline.ledger.log.sampling import CONTROL, SIZES, Sampled, arrival, pool_row
-from assayline.ledger.stats import sample_size, smallest_sample, span
+from assayline.ledger.stats import Bounded, Share, smallest_sample, span
 from assayline.schemas.cells import Cells
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import encode, encode_split
@@ -194,20 +194,40 @@ class Drawer:
         return choice
 
     def size_for(
-        self, series: str, target: float, by: By, crawl: str | None, proposals: Mapping[str, str] | None = None
+        self,
+        series: str,
+        target: float,
+        by: By,
+        crawl: str | None,
+        mass: Callable[[Share | Bounded], Bounded],
+        proposals: Mapping[str, str] | None = None,
     ) -> int:
-        """How many more labels should bring the span down to `target`, going by those so far."""
+        """How many more labels should bring the span down to `target`, going by those so far. `mass` gives the
+        interval that the report would print for a precision."""
+
+        def span_at(precision: Precision | None) -> float:
+            ends = precision and mass(precision.share())
+            return (ends and span(ends["low"], ends["high"])) or math.inf
+
         labelled = Labelled(self.book.imported(series), self.hits(series), standing(self._rubric))
         pooled = labelled.precision
         own = labelled.by_words() if by == "words" else stratified([labelled.by_crawl[crawl]]) if crawl else pooled
         guide = own or pooled
         if guide is None or guide.estimate == 0:
             return LEAST_LABELS
-        if own and (reached := span(own.share()["low"], own.share()["high"]) or math.inf) <= target:
+        if own and (reached := span_at(own)) <= target:
             raise Pointless(f"its span is already {reached:.3g}")
         have = sum(int(stratum.labelled) for _, stratum in own.strata) if own and own.covered > 0.9 else 0
-        needed = _judged_size(labelled, proposals, target) if proposals else sample_size(guide.estimate, target)
+        if proposals:
+            expected = _judged_precision(labelled, proposals)
+            needed = smallest_sample(lambda size: span_at(expected(size)) <= target, len(proposals))
+        else:
+            rate = guide.estimate
+            needed = smallest_sample(lambda size: span_at(stratified([Stratum(1, rate * size, size, size)])) <= target)
         if needed is None:
+            exact = mass({"estimate": 1, "low": 1, "high": 1})
+            if (least := span(exact["low"], exact["high"]) or math.inf) > target:
+                raise Pointless(f"its prevalence alone has a span of {least:.3g}, so scan more of the corpus")
             raise Pointless(f"no number of labels would give a span of {target:g}")
         more = max(needed, LEAST_LABELS) - have
         return more if more > 0 else LEAST_LABELS
@@ -246,7 +266,16 @@ class Drawer:
         self.book.forget(series)
         return self._draw_event(secrets.token_hex(6), Choice(series, "documents", None, [], question), now, [], doc)
 
-    def _draw_event(self, id: str, choice: Choice, now: float, reused: list[str], after: str | None = None) -> bytes:
+    def first_questions(self, now: float) -> Iterator[bytes]:
+        """Records the first question that each finding states, so that a later one does not take its place."""
+        for finding, series in self.counts.findings.items():
+            if finding not in self.book.named and (question := self.book.question(series)).text:
+                choice = Choice(series, "documents", None, [], question, frame=())
+                yield self._draw_event(secrets.token_hex(6), choice, now, [], names=True)
+
+    def _draw_event(
+        self, id: str, choice: Choice, now: float, reused: list[str], after: str | None = None, names: bool = False
+    ) -> bytes:
         hits = {
             crawl: count
             for crawl, count in self.hits(choice.series).items()
@@ -268,6 +297,7 @@ class Drawer:
             also=list(choice.question.keys[1:]),
             reused=reused,
             after=after,
+            names=names,
         )
 
     def _from_ids(self, choice: Choice) -> list[bytes]:
@@ -320,16 +350,16 @@ def quotas(sizes: Mapping[str, int], total: int) -> dict[str, int]:
     return whole
 
 
-def _judged_size(labelled: Labelled, proposals: Mapping[str, str], target: float) -> int | None:
+def _judged_precision(labelled: Labelled, proposals: Mapping[str, str]) -> Callable[[int], Precision | None]:
+    """What so many labels in all are expected to give."""
     sizes, seen = Counter(proposals.values()), {name: Stratum(0) for name in proposals.values()}
     for doc, (_, defect) in labelled.records.items():
         if doc in proposals:
             seen[proposals[doc]].add(defect)
     rates = {name: stratum.defects / stratum.labelled if stratum.labelled else 0.5 for name, stratum in seen.items()}
 
-    def enough(total: int) -> bool:
+    def expected(total: int) -> Precision | None:
         counts = {name: max(_LEAST_IN_A_STRATUM, total * size / len(proposals)) for name, size in sizes.items()}
-        found = judge_assisted([Stratum(sizes[name], rates[name] * n, n, n) for name, n in counts.items()])
-        return found is not None and (span(found.share()["low"], found.share()["high"]) or math.inf) <= target
+        return judge_assisted([Stratum(sizes[name], rates[name] * n, n, n) for name, n in counts.items()])
 
-    return smallest_sample(enough, len(proposals))
+    return expected

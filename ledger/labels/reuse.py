@@ -59,6 +59,7 @@ def carry_over(cells: Cells, rubric: str, now: float) -> Carried:
     if not drawer.book.draws and not drawer.counts.rows["labels"]:
         return Carried([], {})
     events, fitted, handed_down = list(_new_patterns(drawer)), set(), set(drawer.book.starts_after.values())
+    events += drawer.first_questions(now)
     for finding, series in drawer.counts.findings.items():
         if after := _fitted_up_to(drawer, series, rubric):
             events.append(drawer.start_after(series, after, now))

@@ -124,6 +124,8 @@ class Draw:
     after: str | None = None
     """In a draw of no items: the series' sample starts anew after this record, as its selector may be fitted to
     those before."""
+    names: bool = False
+    """In a draw of no items: it only records `question` as the first that its finding stated."""
     imported: bool = False
     items: list[Item] = field(default_factory=list)
 
@@ -158,7 +160,7 @@ def item_name(name: str, number: int) -> str:
 
 
 class LabelBook:
-    """Every draw, item, answer and correction in the table. `rows` holds `ROWS` and `series`."""
+    """Every draw, item, answer and correction in the table. `rows` holds `ROWS`, `series` and `state`."""
 
     def __init__(self, rows: Mapping[str, Mapping[str, str]]) -> None:
         self._defined: dict[str, SeriesDefinition] = {
@@ -167,21 +169,35 @@ class LabelBook:
         draws = sorted(
             (Draw(**orjson.loads(text)) for text in rows["draws"].values()), key=lambda draw: (draw.at, draw.id)
         )
+        stated = [(self.finding_of(draw.series), draw.question) for draw in draws if draw.series != CONTROL]
+        self.named = {finding for finding, text in stated if LabelQuestion.of(finding, text).text}
+        """The findings whose first stated question is on record."""
+        in_force = orjson.loads(rows.get("state", {}).get("findings", "[]"))
+        stated += [
+            (defined["id"], defined.get("question")) for name in in_force if (defined := self._defined.get(name))
+        ]
+        # The first question that a finding states puts its implicit one into words.
+        self._worded = {
+            LabelQuestion.of(finding, None).key: question.key
+            for finding, text in reversed(stated)
+            if (question := LabelQuestion.of(finding, text)).text
+        }
+        draws = [draw for draw in draws if not draw.names]
         self.starts_after = {draw.series: draw.after for draw in draws if draw.after}
         """For a series whose sample was started anew, the last record that it leaves out."""
         self.draws = {draw.id: draw for draw in draws if not draw.after}
         self.asks = {
-            draw.id: LabelQuestion.of(self.finding_of(draw.series), draw.question, draw.also) for draw in draws
+            draw.id: self.question_of(self.finding_of(draw.series), draw.question, draw.also) for draw in draws
         }
         """The question of each draw."""
         self._asking: defaultdict[tuple[str, str], list[Draw]] = defaultdict(list)
         for draw in draws:
             draw.imported = draw.id in rows["imported"]
-            asking = self._asking[draw.series, self.asks[draw.id].key]
-            if draw.after:
-                asking.clear()
-            else:
-                asking.append(draw)
+            for key in self.asks[draw.id].keys:
+                if draw.after:
+                    self._asking[draw.series, key].clear()
+                else:
+                    self._asking[draw.series, key].append(draw)
         self.of_series = {
             series: found for (series, key), found in self._asking.items() if key == self.question(series).key
         }
@@ -215,18 +231,24 @@ class LabelBook:
     def finding_of(self, series: str) -> str:
         return self._defined[series]["id"] if series in self._defined else series
 
+    def question_of(self, finding: str, text: str | None, also: Iterable[str] = ()) -> LabelQuestion:
+        """An implicit question that has since been put into words has the key of those words."""
+        question = LabelQuestion.of(finding, text, also)
+        return question._replace(keys=tuple(dict.fromkeys(self._worded.get(key, key) for key in question.keys)))
+
     def question(self, series: str) -> LabelQuestion:
         """What the series asks now. For the control sample, that is what its last sheet asked."""
         if series == CONTROL and (draws := [draw for draw in self.draws.values() if draw.series == CONTROL]):
             return self.asks[max(draws, key=lambda draw: (draw.imported, draw.at)).id]
         defined = self._defined.get(series)
-        return LabelQuestion.of(self.finding_of(series), defined.get("question") if defined else None)
+        return self.question_of(self.finding_of(series), defined.get("question") if defined else None)
 
     def topics(self, subject: str) -> list[str]:
         """The document and each question that an answer under this subject speaks of."""
         if item := self.items.get(subject):
             return [about_doc(item.doc, key) for key in self.asks[item.draw].keys]
-        return [subject]
+        name, mark, key = subject.partition("/")
+        return [name + mark + self._worded.get(key, key)]
 
     def answers(self, subject: str) -> dict[str, LabelAnswer]:
         """By the cell that holds each, earliest first. One who answered twice is held to the first answer."""

@@ -17,9 +17,10 @@ from assayline.agents.auditor.evaluation.reports import (
 )
 from assayline.agents.auditor.journal import FINDINGS, TRACE
 from assayline.agents.crawls import with_crawls
+from assayline.ledger.selectors.assertions import is_invariant
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
-from assayline.ledger.selectors.marks import HIT, OUTSIDE
+from assayline.ledger.selectors.marks import HIT, NULL, OUTSIDE
 from assayline.ledger.stats import share
 from assayline.schemas.config.audit import Answers, PlantKind
 from assayline.schemas.config.finding import Finding
@@ -36,7 +37,10 @@ LUCK = 0.001
 Mask = NDArray[np.bool_]
 
 
-def why_unusable(hits: int, evaluated: int) -> str | None:
+def why_unusable(hits: int, evaluated: int, assertion: str | None = None, nulls: int = 0) -> str | None:
+    """An invariant that holds is meant to match nothing. One that was NULL for every record was not measured."""
+    if not hits and nulls < evaluated and is_invariant(assertion):
+        return None
     return "matches nothing" if not hits else "matches everything" if hits == evaluated else None
 
 
@@ -78,7 +82,8 @@ def controls(sources: Sequence[Path], inputs: Sequence[str], answer_file: Path, 
     ids = [finding.id for finding in findings]
     for (path, finding), own in zip(named, states, strict=True):
         hits = own == HIT
-        why = why_unusable(int(hits.sum()), int(np.count_nonzero(own != OUTSIDE)))
+        evaluated, nulls = int(np.count_nonzero(own != OUTSIDE)), int(np.count_nonzero(own == NULL))
+        why = why_unusable(int(hits.sum()), evaluated, finding.assertion, nulls)
         if not why:
             suite |= hits
         name = finding.id if ids.count(finding.id) == 1 else f"{path}:{finding.id}"

@@ -202,3 +202,17 @@ def test_blind_selectors_earn_nothing(web, tmp_path, selectors, each):
 )
 def test_what_a_catch_earns(caught, plants, others, earned):
     assert beyond_chance({"hits": caught, "of": plants}, {"hits": others, "of": 1000}) == earned
+
+
+def test_an_invariant_that_holds_is_not_unusable(corpus_file, tmp_path):
+    planted(corpus_file, tmp_path)
+    findings = [
+        {"id": "holds", "selector": "n_words < 0", "assertion": "n_matched == 0"},
+        {"id": "unmeasured", "selector": "missing < 0", "assertion": "n_matched == 0"},
+        {"id": "empty", "selector": "n_words < 0", "assertion": "prevalence < 0.1"},
+    ]
+    (tmp_path / "findings.yaml").write_text(json.dumps(findings))
+    report = controls(
+        [tmp_path / "findings.yaml"], [str(tmp_path / "corpus.jsonl")], tmp_path / "answers.yaml", Config()
+    )
+    assert [found["status"] for found in report["findings"].values()] == ["usable", "unusable", "unusable"]

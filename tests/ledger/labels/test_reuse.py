@@ -7,6 +7,7 @@ import time
 import pytest
 
 from assayline.console.actions import labelling
+from assayline.ledger.crawls.declarations import sample_of
 from assayline.ledger.labels.importing import spellings
 from assayline.ledger.labels.reuse import carry_over
 from assayline.ledger.log.counting import Counter
@@ -250,3 +251,51 @@ def test_labels_by_id_wait_for_a_selector_that_samples_them(sheet):
 def test_reused_labels_cover_the_truth():
     at_once, after = simulation_reuse.coverage("narrowed", 4)
     assert statistics.mean(itertools.chain(*at_once, *after)) > 0.9
+
+
+@pytest.mark.parametrize("selector", ["n < 800", "n < 400"])
+def test_the_first_question_of_a_finding_keeps_its_labels(sheet, selector):
+    ledger = scanned(finding("n < 800"))
+    first = lap(ledger, sheet, "f", size=40, control=10)
+    rescan(ledger, finding(selector))
+    before = ledger.finding("f")
+    assert before["precision"] and before["labels"]["base_rate"]
+    rescan(ledger, finding(selector, SPAM))
+    assert ledger.finding("f")["labels"] == before["labels"] | {"question": SPAM}
+    rescan(ledger, finding(selector, "Is this page a shop?"))
+    assert ledger.finding("f")["status"] == "unlabelled"
+    rescan(ledger, finding(selector, SPAM))
+    assert ledger.finding("f")["precision"] == before["precision"]
+    assert not set(first) & set(lap(ledger, sheet, "f", size=20, control=10))
+    assert ledger.report()["control"]["labelled"] == 20
+
+
+def test_a_first_question_takes_labels_by_id_and_a_sheet_that_is_out(sheet):
+    ledger, file = scanned(finding("n < 3"), finding("n >= 990", id="g")), sheet.with_name("ids.csv")
+    file.write_text("id,label\n" + "".join(f"{row['id']},{truth(row['text'])}\n" for row in ROWS[:100]))
+    labelling.import_by_id(ledger, file, "f")
+    ledger.draw(sheet, "g", size=10)
+    rescan(ledger, finding("n < 100", SPAM), finding("n >= 990", "Is it Czech?", "g"))
+    ledger.label(sheet, truth)
+    assert [ledger.finding(id)["labels"]["labelled"] for id in "fg"] == [100, 10]
+
+
+def test_a_sheet_that_another_has_answered_need_not_come_back(sheet):
+    ledger = scanned(finding("n < 800", SPAM), finding("n < 600", SPAM, "g"))
+    ledger.draw(sheet, "f", size=60)
+    assert ledger.draw(sheet.with_name("other.csv"), "g", size=20).items == 20
+    ledger.label(sheet, truth)
+    kept = sum(int(row["text"].split()[0]) < 600 for row in rows_of(sheet))
+    assert labelling.share_answers(ledger, [ledger.finding("f")["series"]])["g"].reused == kept
+    assert [ledger.finding("g")["labels"][key] for key in ("labelled", "waiting")] == [kept, 0]
+
+
+def test_a_span_allows_for_the_prevalence_of_a_sample(sheet):
+    ledger = scanned(finding("n < 300"))
+    ledger.append(sample_of(ledger.table, 10**6))
+    lap(ledger, sheet, "f", size=100)
+    precision = ledger.finding("f")["precision"]
+    assert precision["high"] / precision["low"] < 1.3 < ledger.finding("f")["span"]
+    assert lap(ledger, sheet, "f", span=1.3)
+    assert ledger.finding("f")["span"] == pytest.approx(1.3, abs=0.02)
+    assert "its prevalence alone has a span of 1.21" in ledger.draw(sheet, "f", span=1.1).notes[0]
