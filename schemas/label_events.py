@@ -24,6 +24,7 @@ class DrawEvent(TypedDict):
     also: NotRequired[list[str]]
     reused: NotRequired[list[str]]
     after: NotRequired[str | None]
+    flatters: NotRequired[bool]
     names: NotRequired[bool]
 
 

@@ -51,6 +51,7 @@ class Choice:
     proposals: dict[str, str] = field(default_factory=dict)
     frame: Collection[str] | None = None
     """The crawls that it was drawn from, if not all."""
+    flatters: bool = False
 
 
 class ToAsk(NamedTuple):
@@ -297,6 +298,7 @@ class Drawer:
             also=list(choice.question.keys[1:]),
             reused=reused,
             after=after,
+            flatters=choice.flatters,
             names=names,
         )
 

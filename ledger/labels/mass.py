@@ -70,6 +70,14 @@ def distinct(items: Iterable[Item], read: LabelOf) -> dict[str, tuple[Item, bool
     return found
 
 
+def flattering(draws: Iterable[Draw], records: Mapping[str, tuple[Item, bool | None]]) -> float:
+    """The share of these records' labels that a selector may have been chosen by."""
+    labelled = {doc for doc, (_, defect) in records.items() if defect is not None}
+    return len(labelled.intersection(doc for draw in draws if draw.flatters for doc in draw.reused)) / max(
+        1, len(labelled)
+    )
+
+
 class Labelled:
     """What the imported draws of one series say, under one reading. `hits` is by crawl."""
 
@@ -90,6 +98,8 @@ class Labelled:
                 self.by_crawl[item.crawl].add(defect)
         judged = [draw for draw in answered if draw.by == "judge"]
         self.precision = self._judged(judged[-1]) if judged else self._stratified(answered, hits) if answered else None
+        if self.precision:
+            self.precision.flattering = flattering(self.draws, self.records)
 
     def _judged(self, draw: Draw) -> Precision | None:
         strata: defaultdict[str, Stratum] = defaultdict(lambda: Stratum(0))

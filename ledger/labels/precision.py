@@ -1,6 +1,7 @@
 """Precision from labels in strata, and the status that it earns."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -10,6 +11,8 @@ Status = Literal["unmeasured", "unusable", "unlabelled", "unsure", "accepted", "
 ESTABLISHED_SPAN = 2
 MOST_MISSED = 0.05
 """Draws miss small strata by chance. Up to this share of the hits, those widen the interval and leave the estimate."""
+_FLATTERY = 2.576 / 1.96 - 1
+"""Labels that a selector may have been chosen by get the low end of a 99% interval, which is this much further out."""
 
 
 class DecidingInterval(TypedDict):
@@ -47,17 +50,24 @@ class Precision:
     strata: list[tuple[float, Stratum]]
     complete: bool
     """Whether `estimate` may stand for all the hits."""
+    flattering: float = 0
+    """The share of the labels that the selector may have been chosen by."""
+
+    def _ends(self, interval: Callable[[float, float], tuple[float, float]] = wilson) -> tuple[float, float]:
+        # In standard errors, the bias that such labels leave goes with the root of their share.
+        fewer = self.size / (1 + _FLATTERY * math.sqrt(self.flattering)) ** 2
+        return interval(self.estimate * fewer, fewer)[0], interval(self.estimate * self.size, self.size)[1]
 
     def _over_all(self, low: float, high: float) -> tuple[float, float]:
         return self.covered * low, self.covered * high + (1 - self.covered)
 
     def where_labelled(self) -> Share:
-        low, high = wilson(self.estimate * self.size, self.size)
+        low, high = self._ends()
         return {"estimate": self.estimate, "low": low, "high": high}
 
     def share(self) -> Bounded:
         """Over all hits: an unlabelled stratum could be all clean or all defects, so it leaves only bounds."""
-        low, high = self._over_all(*wilson(self.estimate * self.size, self.size))
+        low, high = self._over_all(*self._ends())
         return {"estimate": self.estimate if self.complete else None, "low": low, "high": high}
 
     def extremes(self) -> tuple[float, float]:
@@ -78,8 +88,7 @@ class Precision:
     def look(self, sheets: int) -> DecidingInterval:
         """What these labels decide by themselves, if they came on so many sheets."""
         # Wilson's interval is right for one look. Whoever labels until it clears 0.5 needs the sequence.
-        interval = confidence_sequence if sheets > 1 else wilson
-        low, high = self._over_all(*interval(self.estimate * self.size, self.size))
+        low, high = self._over_all(*self._ends(confidence_sequence if sheets > 1 else wilson))
         least, most = self.extremes()
         if least < 0.5 < most and _side(low, high) != "unsure":
             return {"method": "blanks", "low": least, "high": most, "sheets": sheets}

@@ -5,6 +5,7 @@ that it still matches. What is reused is recorded as draws that need no sheet.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -32,8 +33,8 @@ class Reuse(NamedTuple):
     """How many its figures do not use."""
     fitted: bool = False
     """Whether its selector was found to be fitted to the labelled documents."""
-    rescanned: bool = False
-    """Whether its selector may have been written after the labels were made."""
+    flattering: bool = False
+    """Whether its selector has shed cleaner labels than it kept, and so may have been chosen by them."""
 
     def __str__(self) -> str:
         if self.fitted:
@@ -42,8 +43,10 @@ class Reuse(NamedTuple):
                 "labelled clean than of the other hits, so those labels would flatter it. Draw a new sample."
             )
         rest = f"; {self.unused} not, as its fair sample does not reach them" if self.unused else ""
-        caution = " If you chose the selector by looking at them, they flatter it: use `labels draw --fresh`."
-        return f"{self.reused} labels reused{rest}." + (caution if self.reused and self.rescanned else "")
+        caution = (
+            " The selector shed cleaner ones, so these may flatter it; its interval reaches lower to allow for that."
+        )
+        return f"{self.reused} labels reused{rest}." + (caution if self.reused and self.flattering else "")
 
 
 class Carried(NamedTuple):
@@ -65,21 +68,23 @@ def carry_over(cells: Cells, rubric: str, now: float) -> Carried:
             events.append(drawer.start_after(series, after, now))
             if after not in handed_down:
                 fitted.add(finding)
-    taken = take_known(drawer, drawer.counts.findings, now)
+    flattered = {finding for finding, series in drawer.counts.findings.items() if _sheds_clean(drawer, series, rubric)}
+    taken = take_known(drawer, drawer.counts.findings, now, flattered)
     counts = {
-        finding: reuse._replace(fitted=finding in fitted, rescanned=True) for finding, reuse in taken.counts.items()
+        finding: reuse._replace(fitted=finding in fitted, flattering=finding in flattered)
+        for finding, reuse in taken.counts.items()
     }
     return Carried(events + taken.events, counts)
 
 
-def take_known(drawer: Drawer, findings: Collection[str], now: float) -> Carried:
+def take_known(drawer: Drawer, findings: Collection[str], now: float, flattered: Collection[str] = ()) -> Carried:
     """Extends these findings' samples for as long as their documents have been asked about."""
     carried = Carried([], {})
     for finding in findings:
         series = drawer.counts.series_of(finding)
         answered = drawer.answered(drawer.book.question(series))
         if spare := answered - {item.doc for draw in drawer.book.imported(series) for item in draw.items}:
-            choices = list(_choices(drawer, series))
+            choices = [replace(choice, flatters=finding in flattered) for choice in _choices(drawer, series)]
             carried.events.extend(drawer.record(choices, now).events)
             reused = spare.intersection(record.doc for choice in choices for record in choice.records)
             carried.counts[finding] = Reuse(len(reused), len(spare - reused))
@@ -201,6 +206,15 @@ def _fitted_up_to(drawer: Drawer, series: str, rubric: str) -> str | None:
         ):
             ends.append(last)
     return max(ends, default=None)
+
+
+def _sheds_clean(drawer: Drawer, series: str, rubric: str) -> bool:
+    """Whether the labelled documents that the selector leaves out are cleaner than those that it matches."""
+    items = {item.doc: item for draw in _sources(drawer, series) for item in draw.items if item.standing(rubric)}
+    matched = {record.doc for record in drawer.sampled(series)} if items else set()
+    dropped = [item for doc, item in items.items() if doc not in matched]
+    kept = [item for doc, item in items.items() if doc in matched]
+    return bool(dropped) and _defect_share(dropped, rubric) < _defect_share(kept, rubric)
 
 
 def _defect_share(items: Sequence[Item], rubric: str) -> float:

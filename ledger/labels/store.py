@@ -124,6 +124,8 @@ class Draw:
     after: str | None = None
     """In a draw of no items: the series' sample starts anew after this record, as its selector may be fitted to
     those before."""
+    flatters: bool = False
+    """Whether its labels were reused for a selector that had shed cleaner ones, and so may have been chosen by them."""
     names: bool = False
     """In a draw of no items: it only records `question` as the first that its finding stated."""
     imported: bool = False

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from assayline.ledger.crawls.counts import CrawlCounts
-from assayline.ledger.labels.mass import LabelOf, distinct
+from assayline.ledger.labels.mass import LabelOf, distinct, flattering
 from assayline.ledger.labels.precision import MOST_MISSED, Stratum, scaled, stratified
 from assayline.ledger.labels.store import LabelBook
 from assayline.ledger.selectors.marks import read_pattern
@@ -85,7 +85,8 @@ class Patterns:
             if plan in plans and count and matched & chosen:
                 parts[matched & labelled].hits += count
                 with_hits |= matched
-        for item, defect in distinct((item for name in sorted(labelled) for item in items[name]), read).values():
+        sample = distinct((item for name in sorted(labelled) for item in items[name]), read)
+        for item, defect in sample.values():
             if item.pattern:
                 plan, matched = read_pattern(item.pattern, counts.plans)
                 if labelled <= set(counts.plans[plan]):
@@ -96,8 +97,11 @@ class Patterns:
         records = sum(int(counts.count("seen", plan)[measured].sum()) for plan in plans)
         unreached = int(parts.pop(frozenset(), Stratum(0)).hits) + dropped
         precision, reached = stratified([*parts.values(), Stratum(unreached)]), stratified(list(parts.values()))
-        if precision and reached and reached.covered >= 1 - MOST_MISSED:
-            precision.complete, reached.complete = not unreached, True
+        if precision and reached:
+            draws = (draw for name in labelled for draw in pooled[name])
+            precision.flattering = reached.flattering = flattering(draws, sample)
+            if reached.covered >= 1 - MOST_MISSED:
+                precision.complete, reached.complete = not unreached, True
         documents = scaled(precision.share(), hits + dropped) if precision else None
         return {
             "findings": list(findings),

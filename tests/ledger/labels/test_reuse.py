@@ -5,6 +5,7 @@ import statistics
 import time
 
 import pytest
+from scipy.stats import binomtest
 
 from assayline.console.actions import labelling
 from assayline.ledger.crawls.declarations import sample_of
@@ -13,6 +14,7 @@ from assayline.ledger.labels.reuse import carry_over
 from assayline.ledger.log.counting import Counter
 from assayline.ledger.log.events import findings_event
 from assayline.ledger.log.fold import fold
+from assayline.ledger.stats import wilson
 from assayline.schemas.errors import UserError
 from assayline.streams.tables import MemoryTable
 from benchmarks import simulation_reuse
@@ -64,14 +66,15 @@ def lap(ledger, sheet, *findings, decide=truth, **options):
     return [int(row["text"].split()[0]) for row in rows_of(sheet)]
 
 
-def test_a_narrowed_selector_has_the_figures_that_a_new_draw_would_give(sheet):
+def test_a_narrowed_selector_has_the_sample_that_a_new_draw_would_give(sheet):
     ledger = scanned(finding("n < 800"))
     first = lap(ledger, sheet, "f", size=60)
     kept = [n for n in first if n < 400]
     assert rescan(ledger, finding("n < 400"))["f"][:3] == (len(kept), 60 - len(kept), False)
     anew = scanned(finding("n < 400"))
     assert sorted(lap(anew, sheet.with_name("anew.csv"), "f", size=len(kept))) == sorted(kept)
-    assert ledger.finding("f")["precision"] == anew.finding("f")["precision"]
+    for end in ("estimate", "high"):
+        assert ledger.finding("f")["precision"][end] == anew.finding("f")["precision"][end]
     assert ledger.finding("f")["labels"]["reused"] == len(kept)
     assert not set(first) & set(lap(ledger, sheet, "f", size=30))
 
@@ -299,3 +302,16 @@ def test_a_span_allows_for_the_prevalence_of_a_sample(sheet):
     assert lap(ledger, sheet, "f", span=1.3)
     assert ledger.finding("f")["span"] == pytest.approx(1.3, abs=0.02)
     assert "its prevalence alone has a span of 1.21" in ledger.draw(sheet, "f", span=1.1).notes[0]
+
+
+@pytest.mark.parametrize(("selector", "flattering"), [("n % 8 > 0", True), ("n % 8 <> 1", False)])
+def test_labels_that_may_flatter_a_selector_give_a_lower_low_end(sheet, selector, flattering):
+    ledger = scanned(finding("n >= 0"))
+    lap(ledger, sheet, "f", size=80)
+    assert rescan(ledger, finding(selector))["f"].flattering == flattering
+    found = ledger.finding("f")
+    defects, labelled = found["labels"]["defects"], found["labels"]["labelled"]
+    low = binomtest(defects, labelled).proportion_ci(0.99 if flattering else 0.95, "wilson").low
+    assert found["precision"]["low"] == found["decided_by"]["low"] == pytest.approx(low, abs=1e-4)
+    assert found["precision"]["high"] == pytest.approx(wilson(defects, labelled)[1])
+    assert ledger.report()["unions"]["all"]["mass"] == pytest.approx(found["mass"])
