@@ -315,3 +315,8 @@ def test_labels_that_may_flatter_a_selector_give_a_lower_low_end(sheet, selector
     assert found["precision"]["low"] == found["decided_by"]["low"] == pytest.approx(low, abs=1e-4)
     assert found["precision"]["high"] == pytest.approx(wilson(defects, labelled)[1])
     assert ledger.report()["unions"]["all"]["mass"] == pytest.approx(found["mass"])
+
+
+def test_reused_labels_cover_the_truth_when_the_worst_looking_groups_are_dropped():
+    at_once, _ = simulation_reuse.coverage("the worst-looking groups dropped", 4)
+    assert statistics.mean(itertools.chain(*at_once)) > 0.93
