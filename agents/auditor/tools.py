@@ -325,7 +325,7 @@ class Tools:
         read = self._history.read
         read_hits = {id for row, id in read.items() if selection.states[row] == HIT}
         examples = [id for id in call.example_ids if id in read_hits]
-        unusable = why_unusable(result["n_matched"], selection.evaluated)
+        unusable = why_unusable(result["n_matched"], selection.evaluated, call.assertion, selection.nulls)
         evidence = {
             **{name: value for name, value in result.items() if name != "note"},
             "hits_read": len(read_hits),
@@ -348,7 +348,7 @@ class Tools:
         self._finding = finding
         warnings = {
             f"The selector {unusable}, so it is unusable. Save a better one under this id.": unusable,
-            "You have read none of its hits.": not unusable and not read_hits,
+            "You have read none of its hits.": not unusable and result["n_matched"] and not read_hits,
             "Examples that you have not read, or that it misses, were left out.": examples != call.example_ids,
         }
         said = [warning for warning, applies in warnings.items() if applies]

@@ -19,6 +19,7 @@ from assayline.agents.auditor.evaluation.validation import (
 )
 from assayline.agents.auditor.journal import TRACE, History, read_history
 from assayline.ledger.report.shape import LedgerReport
+from assayline.ledger.selectors.assertions import is_invariant
 from assayline.ledger.selectors.marking import Selectors
 from assayline.ledger.selectors.marks import HIT
 from assayline.schemas.config.audit import AuditPlan
@@ -99,6 +100,8 @@ def _runs(histories: Mapping[str, History], inputs: Sequence[str], config: Confi
         proposals = []
         for saved in history.findings.values():
             hits, columns, unusable = facts[saved["selector"]]
+            if not hits and saved.get("status") != "unusable" and is_invariant(saved["assertion"]):
+                continue  # An invariant that holds has found nothing that another run could find again.
             proposals.append(Proposal(saved["id"], saved["selector"], hits, saved["saved_at"], columns, unusable))
         # An MCP client often ends its server with a signal, which says nothing of the audit.
         finished = summary.calls > 0 if setup.driver == "mcp" else summary.status == "finished"
