@@ -28,6 +28,7 @@ def serve(
     """Serve the read-only dashboard, /api/ledger, /metrics and /healthz."""
     import sys
 
+    from assayline.console import listening
     from assayline.console.actions.results import open_results
     from assayline.console.commands import logs
     from assayline.console.commands.process import until_stopped
@@ -35,11 +36,11 @@ def serve(
     from assayline.console.views import terminal as output
 
     logs.set_up(as_json=not sys.stderr.isatty())
-    with server.listen(host, port) as listener:
+    with listening.listen(host, port) as listener:
         if not from_dir:
             until_stopped(_wait_for_topics(config_file), stopped_status=0)
         with open_results(config_file, from_dir, reread=True) as results:
-            ready = f"The dashboard is at {server.url_of(listener)}"
+            ready = f"The dashboard is at {listening.url_of(listener)}"
             serving = server.serve(results, listener, allow_host or (), lambda: output.say(ready))
             until_stopped(serving, stopped_status=0)
 

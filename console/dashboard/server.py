@@ -3,8 +3,6 @@
 import asyncio
 import gzip
 import ipaddress
-import os
-import re
 import socket
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
@@ -13,13 +11,12 @@ from typing import Generic, NamedTuple, TypeVar
 import orjson
 import xxhash
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
 from assayline.console.actions.results import Results
 from assayline.console.dashboard import metrics, page
 from assayline.console.dashboard.health import health
 from assayline.console.dashboard.watch import LEDGER, Watch
-from assayline.schemas.errors import UserError
+from assayline.console.listening import name_in, only_hosts
 
 _HEADERS = {
     "Content-Security-Policy": f"{page.POLICY}; frame-ancestors 'none'",
@@ -68,19 +65,6 @@ class _Resource(Generic[_State]):
         return _Body(plain, gzip.compress(plain, 1), f'W/"{xxhash.xxh3_64_hexdigest(plain)}"')
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise UserError(f"cannot listen on {host} port {port}: {cause}. Choose another --port or --host") from None
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
-
-
 @asynccontextmanager
 async def serving(results: Results, listener: socket.socket, names: Collection[str] = ()) -> AsyncIterator[Watch]:
     watch = await asyncio.to_thread(Watch, results)
@@ -101,7 +85,7 @@ async def serving(results: Results, listener: socket.socket, names: Collection[s
         return await ledger.get(request)
 
     guarded = names or ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    app = web.Application(middlewares=[_only({"localhost", *map(_name_in, names)})] if guarded else [])
+    app = web.Application(middlewares=[only_hosts({"localhost", *map(name_in, names)})] if guarded else [])
     app.on_response_prepare.append(add_headers)
     app.router.add_get("/", _Resource(watch.view, page.render, "text/html; charset=utf-8").get)
     app.router.add_get("/api/ledger", current_ledger)
@@ -122,26 +106,3 @@ async def serve(results: Results, listener: socket.socket, names: Collection[str
     async with serving(results, listener, names):
         ready()
         await asyncio.Event().wait()
-
-
-def _only(names: Collection[str]) -> Middleware:
-    """Another site can point its own name at this server, and so have its visitors' browsers read it."""
-
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (name := _name_in(request.host)) in names or _is_own_address(name, request):
-            return await handler(request)
-        raise web.HTTPForbidden(text="This server does not answer to that name. Start it with --allow-host NAME.\n")
-
-    return guard
-
-
-def _name_in(host: str) -> str:
-    return re.sub(r":\d+$", "", host).strip("[]").lower()
-
-
-def _is_own_address(name: str, request: web.Request) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback or name == request.get_extra_info("sockname", [None])[0]
-    except ValueError:
-        return False

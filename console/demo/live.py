@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from assayline.agents.gates.validity import Validity
+from assayline.console import listening
 from assayline.console.actions import labelling
 from assayline.console.actions.publish_calls import publish_records
 from assayline.console.actions.results import Results, open_results
@@ -66,7 +67,7 @@ def run(crawls: int, ports: Sequence[int], then_exit: bool) -> None:
         stack.callback(_erase, results)
         check_worker = stack.enter_context(_worker(config_file))
         watch = stack.enter_context(results.using(server.serving(results, listener)))
-        say(f"The dashboard is at {server.url_of(listener)}", style="bold")
+        say(f"The dashboard is at {listening.url_of(listener)}", style="bold")
 
         _Stream(results, watch, check_worker, folder / "sheet.csv").run(list(sample.generate(crawls)), not then_exit)
 
@@ -78,7 +79,7 @@ def run(crawls: int, ports: Sequence[int], then_exit: bool) -> None:
             say(f"  assayline demo --crawls {crawls} --write sample && cd sample")
             say(f"  assayline run {sample.RECORDS_FILE} --out out")
             return
-        say(f"The dashboard is at {server.url_of(listener)} until you press Ctrl-C.", style="bold")
+        say(f"The dashboard is at {listening.url_of(listener)} until you press Ctrl-C.", style="bold")
         with suppress(SystemExit):
             while True:
                 check_worker()
@@ -159,8 +160,8 @@ def _has_sandbox() -> bool:
 def _listen(ports: Sequence[int]) -> socket.socket:
     for port in ports[:-1]:
         with suppress(UserError):
-            return server.listen("127.0.0.1", port)
-    return server.listen("127.0.0.1", ports[-1])
+            return listening.listen("127.0.0.1", port)
+    return listening.listen("127.0.0.1", ports[-1])
 
 
 @contextmanager
