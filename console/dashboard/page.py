@@ -19,8 +19,8 @@ from assayline.schemas.verdict import ROUTES
 
 _FILES = resources.files(__package__) / "assets"
 _STYLE, _SCRIPT = (
-    "".join((_FILES / name).read_text("utf-8") for name in names)
-    for names in (("page.css", "findings.css", "records.css"), ("page.js",))
+    "\n".join((_FILES / name).read_text("utf-8") for name in names)
+    for names in (("page.css", "findings.css", "reading.css", "records.css"), ("idiomorph.min.js", "page.js"))
 )
 _NOTHING = Viewing()
 
@@ -31,7 +31,7 @@ def _source(inline: str) -> str:
 
 POLICY = (
     f"default-src 'none'; style-src {_source(_STYLE)}; script-src {_source(_SCRIPT)}; "
-    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'"
 )
 
 _templates = jinja2.Environment(
@@ -52,18 +52,19 @@ _templates.filters |= {
 }
 
 
-def write_html(results: Results, path: Path) -> None:
+def write_html(results: Results, path: Path, flags: str = "") -> None:
     """The page as it is now, as one file that needs no server."""
-    path.write_bytes(render(Watch(results).view(), written=time.time()))
+    path.write_bytes(render(Watch(results).view(), written=time.time(), flags=flags))
 
 
-def render(view: View, written: float | None = None, choice: Viewing = _NOTHING) -> bytes:
-    """`written` is the time of a page that will not be brought up to date."""
+def render(view: View, written: float | None = None, choice: Viewing = _NOTHING, flags: str = "") -> bytes:
+    """`written` is the time of a page that will not be brought up to date. `flags` end each suggested command."""
     ledger = view.ledger
     page = _templates.get_template("page.html").render(
         view=view,
         ledger=ledger,
         written=written,
+        flags=flags,
         health=health(view),
         routes=ROUTES,
         choice=choice,

@@ -6,6 +6,7 @@ import ipaddress
 import socket
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
+from functools import lru_cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 import orjson
@@ -14,8 +15,9 @@ from aiohttp import web
 
 from assayline.console.actions.results import Results
 from assayline.console.dashboard import metrics, page
+from assayline.console.dashboard.choice import Viewing
 from assayline.console.dashboard.health import health
-from assayline.console.dashboard.watch import LEDGER, Watch
+from assayline.console.dashboard.watch import LEDGER, View, Watch
 from assayline.console.listening import name_in, only_hosts
 
 _HEADERS = {
@@ -26,6 +28,8 @@ _HEADERS = {
     "Cache-Control": "no-cache",
     "Vary": "Accept-Encoding",
 }
+_CHOICES = 32
+"""How many different addresses of the page are kept ready."""
 _State = TypeVar("_State")
 
 
@@ -66,7 +70,9 @@ class _Resource(Generic[_State]):
 
 
 @asynccontextmanager
-async def serving(results: Results, listener: socket.socket, names: Collection[str] = ()) -> AsyncIterator[Watch]:
+async def serving(
+    results: Results, listener: socket.socket, names: Collection[str] = (), flags: str = ""
+) -> AsyncIterator[Watch]:
     watch = await asyncio.to_thread(Watch, results)
 
     async def check(request: web.Request) -> web.Response:
@@ -84,10 +90,17 @@ async def serving(results: Results, listener: socket.socket, names: Collection[s
             return web.json_response({"error": f"cannot read the ledger: {why}"}, status=503)
         return await ledger.get(request)
 
+    @lru_cache(_CHOICES)
+    def page_of(choice: Viewing) -> _Resource[View]:
+        return _Resource(watch.view, partial(page.render, choice=choice, flags=flags), "text/html; charset=utf-8")
+
+    async def chosen_page(request: web.Request) -> web.Response:
+        return await page_of(Viewing.of(request.query)).get(request)
+
     guarded = names or ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     app = web.Application(middlewares=[only_hosts({"localhost", *map(name_in, names)})] if guarded else [])
     app.on_response_prepare.append(add_headers)
-    app.router.add_get("/", _Resource(watch.view, page.render, "text/html; charset=utf-8").get)
+    app.router.add_get("/", chosen_page)
     app.router.add_get("/api/ledger", current_ledger)
     app.router.add_get("/metrics", _Resource(watch.view, metrics.render, metrics.CONTENT_TYPE).get)
     app.router.add_get("/healthz", check)
@@ -101,8 +114,10 @@ async def serving(results: Results, listener: socket.socket, names: Collection[s
         await runner.cleanup()
 
 
-async def serve(results: Results, listener: socket.socket, names: Collection[str], ready: Callable[[], None]) -> None:
+async def serve(
+    results: Results, listener: socket.socket, names: Collection[str], ready: Callable[[], None], flags: str = ""
+) -> None:
     """Until cancelled."""
-    async with serving(results, listener, names):
+    async with serving(results, listener, names, flags):
         ready()
         await asyncio.Event().wait()
