@@ -1,11 +1,14 @@
 """The `ledger` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assayline.console.commands.options import AsJson, ConfigFile, FromDir
+
+if TYPE_CHECKING:
+    from assayline.console.actions.results import Results
 
 app = typer.Typer()
 
@@ -48,13 +51,20 @@ def ledger(
         )
         if watch:
             view.watch(as_json)
-        if html:
-            from assayline.console.dashboard.page import write_html
-
-            write_html(results, html)
-        if not view.print(as_json, check):
+        if not view.print(as_json, check, lambda: html and _write_page(results, html, finding, view.flags)):
             raise typer.Exit(1)
     return None
+
+
+def _write_page(results: "Results", path: Path, finding: str | None, flags: str) -> int:
+    import time
+
+    from assayline.console.dashboard.choice import Viewing
+    from assayline.console.dashboard.page import render
+    from assayline.console.dashboard.watch import Watch
+
+    view, choice = Watch(results).view(), Viewing(finding=finding or "")
+    return path.write_bytes(render(view, written=time.time(), choice=choice, flags=flags))
 
 
 def _compare(

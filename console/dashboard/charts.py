@@ -1,29 +1,28 @@
 """Bar charts as SVG paths, one slot wide for each bar and 100 high. The page stretches them to fit."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from assayline.console.views.numbers import clock, page_interval, page_percent, words
-from assayline.ledger.crawls.incidents import ALARMS
+from assayline.console.views.terminal import counted
+from assayline.ledger.crawls.incidents import IncidentReport
 from assayline.ledger.report.flow import MinuteCounts
 from assayline.ledger.report.per_crawl import CrawlFigures
-from assayline.ledger.report.shape import (
-    CrawlReport,
-    FindingReport,
-)
+from assayline.ledger.report.shape import CrawlReport
 from assayline.schemas.verdict import ROUTES
 
 MOST_CRAWLS = 240
 """More would be thinner than the eye can tell apart."""
 _LEAST_SLOTS = 12
-_CRAWL_STYLES = ("rate", "open", "alarm", "mass", "alarm mass", "none")
+_CRAWL_STYLES = ("worst", "rate", "open", "alarm", "acknowledged", "mass", "alarm mass", "acknowledged mass", "none")
 """In the order of drawing."""
 
 
 class Chart(NamedTuple):
     """A bar chart, ready for the page's template."""
 
+    id: str
     slots: int
     paths: dict[str, str]
     """By style."""
@@ -33,6 +32,8 @@ class Chart(NamedTuple):
     """The names of the first and the last bar."""
     tips: str
     """A line for each bar."""
+    summary: str
+    """What it shows, for those who cannot see it."""
 
 
 def by_minute(minutes: Sequence[MinuteCounts], last: int, span: int) -> Chart:
@@ -51,29 +52,44 @@ def by_minute(minutes: Sequence[MinuteCounts], last: int, span: int) -> Chart:
         for start, by_route in zip(starts, counts, strict=True)
     )
     scale = [f"{top:,.0f}", f"{top / 2:,.0f}", "0"]
-    return Chart(span, paths, scale, (clock(starts[0]), f"{clock(last)} UTC"), "\n".join(tips))
+    ends = clock(starts[0]), f"{clock(last)} UTC"
+    totals = ", ".join(f"{sum(by_route[layer] for by_route in counts):,} {route}" for layer, route in enumerate(ROUTES))
+    return Chart(f"minutes-{span}", span, paths, scale, ends, "\n".join(tips), f"{ends[0]} to {ends[1]}: {totals}.")
 
 
-def by_crawl(finding: FindingReport, sizes: Mapping[str, CrawlReport], incidents: Collection[str]) -> Chart:
-    """Prevalence in each crawl, under the guard's limit. `incidents` are the crawls that have had one."""
-    crawls = list(finding["crawls"].items())[-MOST_CRAWLS:]
+def by_crawl(
+    chart_id: str,
+    crawls: Sequence[tuple[str, CrawlFigures]],
+    sizes: Mapping[str, CrawlReport],
+    incidents: Mapping[str, IncidentReport],
+    worst: str | None,
+) -> Chart:
+    """Prevalence in each of these crawls, under the guard's limit. `incidents` are by crawl."""
     rates = [crawl["prevalence"] or 0 for _, crawl in crawls]
     limits = [_limit_share(crawl, sizes.get(id)) for id, crawl in crawls]
     # A rare finding's limit is far above its rates, and must not flatten them.
     top = _round_up(min(1, max(max(rates), min(max(filter(None, limits), default=0), 8 * max(rates))) or 0.01))
     bars: dict[str, list[tuple[int, float, float]]] = {style: [] for style in _CRAWL_STYLES}
     for at, (id, crawl) in enumerate(crawls):
-        alarm = id in incidents or crawl["guard"] in ALARMS
+        alarm = ("alarm" if incidents[id]["open"] else "acknowledged") if id in incidents else ""
+        if id == worst:
+            bars["worst"].append((at, 0, top))
         if crawl["prevalence"] is None:
             bars["none"].append((at, 0, top))
         else:
-            bars["alarm" if alarm else "open" if crawl["guard"] == "open" else "rate"].append((at, 0, rates[at]))
+            bars[alarm or ("open" if crawl["guard"] == "open" else "rate")].append((at, 0, rates[at]))
         if crawl["mass"] and crawl["mass"]["estimate"] is not None:
-            bars["alarm mass" if alarm else "mass"].append((at, 0, crawl["mass"]["estimate"]))
+            bars[f"{alarm} mass".strip()].append((at, 0, crawl["mass"]["estimate"]))
     paths = {style: _bars(these, top) for style, these in bars.items()} | {"limit": _steps(limits, top)}
     scale = [f"{100 * top:g}%", f"{50 * top:g}%", "0"]
-    tips = "\n".join(_crawl_tip(id, crawl) for id, crawl in crawls)
-    return Chart(max(_LEAST_SLOTS, len(crawls)), paths, scale, (crawls[0][0], crawls[-1][0]), tips)
+    tips = "\n".join(_crawl_tip(id, crawl) + _incident_tip(incidents.get(id)) for id, crawl in crawls)
+    ends = crawls[0][0], crawls[-1][0]
+    summary = f"{counted(len(crawls), 'crawl')}, {ends[0]} to {ends[1]}."
+    if highest := max(rates):
+        summary += f" Highest: {crawls[rates.index(highest)][0]}, {page_percent(highest)}."
+    if states := [incidents[id]["open"] for id, _ in crawls if id in incidents]:
+        summary += f" Incidents: {sum(states):,} open, {states.count(False):,} acknowledged."
+    return Chart(chart_id, max(_LEAST_SLOTS, len(crawls)), paths, scale, ends, tips, summary)
 
 
 def _limit(crawl: CrawlFigures) -> float | None:
@@ -100,6 +116,15 @@ def _crawl_tip(id: str, crawl: CrawlFigures) -> str:
     if (limit := _limit(crawl)) is not None:
         tip += f", limit {math.floor(limit):,} hits"
     return f"{tip}, guard {words(crawl['guard'])}"
+
+
+def _incident_tip(incident: IncidentReport | None) -> str:
+    if incident is None:
+        return ""
+    if (at := incident["acknowledged"]) is None:
+        return f"; {incident['id']} is open"
+    note = " ".join((incident["note"] or "").split())
+    return f"; {incident['id']} was acknowledged {clock(at, '%Y-%m-%d %H:%M')} UTC" + (note and f": {note}")
 
 
 def _round_up(value: float) -> float:

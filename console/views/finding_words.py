@@ -9,6 +9,27 @@ from assayline.ledger.labels.mass import MassFigures
 from assayline.ledger.report.shape import FindingReport, LedgerReport
 
 
+def status(finding: FindingReport) -> str:
+    """A gate or a judge that has flagged nothing has nothing to label."""
+    if finding["status"] == "unlabelled" and not finding["hits"]:
+        return "no hits"
+    return "established" if finding["established"] else finding["status"]
+
+
+def weighting(finding: FindingReport) -> str | None:
+    """Why the precision is not the share of defects among the labels, where it is not."""
+    labels, estimate = finding["labels"], finding["precision"] and finding["precision"]["estimate"]
+    if estimate is None or percent(estimate) == percent(unweighted := labels["defects"] / labels["labelled"]):
+        return None
+    causes = []
+    if (strata := len(labels["strata"])) > 1:
+        causes.append(f"each of its {strata:,} strata counts by its share of the hits, however many labels it has")
+    if outside := labels["labelled"] - sum(stratum["labelled"] for stratum in labels["strata"]):
+        causes.append(f"it leaves out {counted(outside, 'label')} beyond its fair sample")
+    counts = f"{labels['defects']:,} of {labels['labelled']:,}"
+    return f"its precision is {percent(estimate)} and not {counts} ({percent(unweighted)}): {'; '.join(causes)}"
+
+
 def decided_by(figures: MassFigures) -> str | None:
     """The range of precision that gave the status."""
     if (deciding := figures["decided_by"]) is None:

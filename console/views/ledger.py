@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from assayline.console.views import finding_words
-from assayline.console.views.numbers import interval, money, number, percent, ranged
+from assayline.console.views.numbers import interval, money, number, percent, ranged, ratio
 from assayline.console.views.terminal import counted, plain, table
 from assayline.ledger.labels.mass import MassFigures
 from assayline.ledger.labels.precision import ESTABLISHED_SPAN
@@ -32,16 +32,13 @@ def _documents(share: Bounded | None) -> str:
     return f"{low} to {high}" if share["estimate"] is None else f"{share['estimate']:,.0f} [{low}, {high}]"
 
 
-def _status(finding: MassFigures) -> str:
-    return "established" if finding["established"] else finding["status"]
-
-
 def figures(finding: MassFigures) -> str:
+    status = "established" if finding["established"] else finding["status"]
     if finding["precision"] is None:
-        return _status(finding)
+        return status
     return (
         f"precision {interval(finding['precision'], 2)}, mass {interval(finding['mass'])}, "
-        f"span {number(finding['span'])}, {_status(finding)}"
+        f"span {number(finding['span'])}, {status}"
     ) + (f" (by {finding_words.decided_by(finding)})" if finding_words.decided_otherwise(finding) else "")
 
 
@@ -101,7 +98,7 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
                 interval(finding["mass"]),
                 *[_found_by(finding)] * audited,
                 number(finding["span"]),
-                _status(finding),
+                finding_words.status(finding),
             ]
             for id, finding in findings.items()
         ),
@@ -118,7 +115,7 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
                     finding["peak_crawl"],
                     f"{finding['peak_hits']:,} of {finding['peak_records']:,}",
                     ranged(finding["masking"], finding["masking_interval"], 2),
-                    ranged(finding["drift"], finding["drift_interval"], 2),
+                    ratio(finding["drift"], finding["drift_interval"], 2),
                     f"{finding['guarded']['alarms']}/{finding['guarded']['crawls']}",
                 ]
                 for id, finding in found.items()
@@ -128,6 +125,8 @@ def overview(ledger: LedgerReport, flags: str) -> Parts:
     for id, finding in findings.items():
         for text in finding_words.cautions(finding, _sampled(ledger)):
             cautions.setdefault(text, []).append(id)
+        if weighting := finding_words.weighting(finding):
+            cautions.setdefault(f"{weighting}. --finding lists the strata", []).append(id)
         if partly := finding_words.partly_counted(finding, ledger, flags):
             cautions.setdefault(partly, []).append(id)
     if cautions:
@@ -188,7 +187,7 @@ def _actions(ledger: LedgerReport, flags: str, most: int | None) -> Parts:
 
 def detail(ledger: LedgerReport, id: str, flags: str) -> Parts:
     finding = ledger["findings"][id]
-    yield Text(plain(f"{id}: {_status(finding)}"), style="bold")
+    yield Text(plain(f"{id}: {finding_words.status(finding)}"), style="bold")
     question = finding["question"] and f"Question: {finding['question']}"
     cautions = finding_words.cautions(finding, _sampled(ledger))
     yield from (plain(text) for text in (finding["description"], question, finding["selector"], *cautions) if text)
@@ -210,6 +209,13 @@ def detail(ledger: LedgerReport, id: str, flags: str) -> Parts:
             ),
         )
     labels = finding["labels"]
+    if (weighting := finding_words.weighting(finding)) or len(labels["strata"]) > 1:
+        yield from _heading("Strata")
+        yield from filter(None, [weighting])
+        yield table(
+            ["stratum", ">share of hits", ">defects", ">labelled"],
+            ([part["name"], percent(part["share"]), part["defects"], part["labelled"]] for part in labels["strata"]),
+        )
     if len(labels["views"]) > 1:
         yield from _heading("By rubric and mode")
         yield table(
@@ -282,7 +288,7 @@ def _facts(finding: FindingReport) -> Iterator[tuple[str, object]]:
         yield "presence", ranged(finding["presence"], finding["presence_interval"], unit="%")
         yield "worst crawl", finding_words.worst_crawl(finding)
         yield "masking", ranged(finding["masking"], finding["masking_interval"])
-    yield "drift", finding["drift"] is not None and ranged(finding["drift"], finding["drift_interval"])
+    yield "drift", finding["drift"] is not None and ratio(finding["drift"], finding["drift_interval"])
     guarded = finding["guarded"]
     too_small = f"; {guarded['too_small']} too small to judge" if guarded["too_small"] else ""
     yield "guard", f"{guarded['alarms']} alarms in {guarded['crawls']} crawls{too_small}"

@@ -72,9 +72,11 @@ class LedgerView:
     def _parts(self, ledger: LedgerReport) -> list[RenderableType]:
         return list(detail(ledger, self.finding, self.flags) if self.finding else overview(ledger, self.flags))
 
-    def print(self, as_json: bool, check: bool) -> bool:
-        """False if a check was asked for and failed."""
+    def print(self, as_json: bool, check: bool, first: Callable[[], object]) -> bool:
+        """False if a check was asked for and failed. `first` is called once no option can be refused any more."""
         ledger = self._report(self.results.cells())
+        failed = failures(ledger) + self._never_measured(ledger) if check else []
+        first()
         if as_json:
             print_json(ledger)
         else:
@@ -84,7 +86,6 @@ class LedgerView:
         for id, finding in ledger["findings"].items():
             if finding["assertion"] and not finding["assertion"]["checked"]:
                 note(f"Not checked: {id}: its assertion is prose")
-        failed = failures(ledger) + self._never_measured(ledger)
         note(
             "\n".join(f"Failed: {failure}" for failure in failed)
             or "Passed: every assertion that can be checked holds, and no incident is open."

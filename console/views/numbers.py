@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from assayline.ledger.stats import Bounded, Share
 
 DASH = "–"
+_BOUNDLESS = 1000
 
 
 def count(value: float | None) -> str:
@@ -45,6 +46,16 @@ def ranged(value: float | None, ends: Sequence[float] | None, digits: int = 3, u
         return "-"
     middle, *rest = (significant(figure * (100 if unit == "%" else 1), digits) for figure in (value, *(ends or ())))
     return middle + unit + (f" [{', '.join(rest)}]" if rest else "")
+
+
+def ratio(value: float | None, ends: Sequence[float] | None, digits: int = 3, unit: str = "") -> str:
+    """A ratio and its interval. An end that is orders of magnitude away bounds nothing, and is not spelt out."""
+    if value is None:
+        return "-"
+    low, high = ends or (0, math.inf)
+    least = significant(low if low * _BOUNDLESS > value else 0, digits)
+    most = significant(high, digits) if high < _BOUNDLESS * max(1, value) else "unbounded"
+    return f"{significant(value, digits)}{unit} [{least}, {most}]"
 
 
 def page_percent(share: float | None) -> str:

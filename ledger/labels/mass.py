@@ -78,6 +78,10 @@ def flattering(draws: Iterable[Draw], records: Mapping[str, tuple[Item, bool | N
     )
 
 
+def _named(crawls: Sequence[str]) -> str:
+    return f"crawl {crawls[0]}" if len(crawls) == 1 else f"{len(crawls):,} crawls from {crawls[0]} to {crawls[-1]}"
+
+
 class Labelled:
     """What the imported draws of one series say, under one reading. `hits` is by crawl."""
 
@@ -86,6 +90,8 @@ class Labelled:
         self._hits = hits
         self.unlabelled_crawls: set[str] = set()
         """Those in a stratum that has no label."""
+        self.strata: dict[str, Stratum] = {}
+        """What the precision is weighted by, each under a name that says which hits it holds."""
         self._by_words = [draw for draw in draws if draw.by == "words"]
         self.draws = [draw for draw in draws if draw.by != "words"]
         self.records = distinct((item for draw in self.draws for item in draw.items), read)
@@ -108,13 +114,14 @@ class Labelled:
         pooled = {item.doc for other in self.draws if other.crawl is None for item in other.items}
         for doc in sorted(pooled & draw.proposals.keys()):
             strata[draw.proposals[doc]].add(self.records[doc][1])
+        self.strata = {f"judged {proposal}": stratum for proposal, stratum in sorted(strata.items())}
         return judge_assisted(list(strata.values()))
 
     def _stratified(self, draws: Sequence[Draw], hits: Mapping[str, int]) -> Precision | None:
         own = {draw.crawl for draw in draws}
         frames = [None if draw.crawls is None else set(draw.crawls) for draw in draws if draw.crawl is None]
         strata: defaultdict[str | int | None, Stratum] = defaultdict(lambda: Stratum(0))
-        homes: dict[str, Stratum] = {}
+        members: defaultdict[str | int | None, list[str]] = defaultdict(list)
         for crawl, count in hits.items():
             # A crawl that was drawn from is a stratum. The others go with the first pooled draw that could reach
             # them, since earlier crawls have had more chances. Those newer than every draw borrow from the rest.
@@ -124,13 +131,17 @@ class Labelled:
                 key = next((at for at, frame in enumerate(frames) if frame is None or hashed in frame), None)
                 if key is None and frames:
                     continue
-            stratum = homes[crawl] = strata[key]
+            members[key].append(crawl)
+            stratum = strata[key]
             stratum.hits += count
             if labels := self.by_crawl.get(crawl):
                 stratum.defects += labels.defects
                 stratum.labelled += labels.labelled
                 stratum.drawn += labels.drawn
-        self.unlabelled_crawls = {crawl for crawl, stratum in homes.items() if not stratum.labelled}
+        self.unlabelled_crawls = {
+            crawl for key, crawls in members.items() if not strata[key].labelled for crawl in crawls
+        }
+        self.strata = {_named(crawls): strata[key] for key, crawls in members.items() if strata[key].hits}
         precision = stratified(list(strata.values()))
         if precision and frames and precision.covered >= 1 - MOST_MISSED:
             precision.complete = True

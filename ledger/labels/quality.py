@@ -28,6 +28,15 @@ class Recovery(TypedDict):
     recovery: float | None
 
 
+class StratumReport(TypedDict):
+    """Some of the hits and their labels, which count in the precision by the stratum's `share` of the hits."""
+
+    name: str
+    share: float
+    defects: int
+    labelled: int
+
+
 class RubricView(MassFigures):
     """The figures under one rubric and mode alone. The mode `model` has no rubric."""
 
@@ -76,6 +85,7 @@ class LabelQuality(Recovery):
     """Items on sheets that have not come back."""
     arms: dict[str, Recovery]
     """By the way of drawing."""
+    strata: list[StratumReport]
     covered: float | None
     """The share of the hits that the labels speak for."""
     where_labelled: Share | None
@@ -150,6 +160,7 @@ def label_quality(
             by: _recovery([draw for draw in draws if draw.by == by], rubric)
             for by in sorted({draw.by for draw in draws})
         },
+        "strata": _strata(labelled),
         "covered": precision.covered if precision else None,
         "where_labelled": precision.where_labelled() if precision else None,
         "newer_hits": max(0.0, 1 - max(pooled) / total) if pooled and total else None,
@@ -172,6 +183,14 @@ def label_quality(
         "views": _views(draws, labelled, proposals, hits, records),
         "corrections": _corrections(book, series, hits, records, rubric),
     }
+
+
+def _strata(labelled: Labelled) -> list[StratumReport]:
+    hits = sum(stratum.hits for stratum in labelled.strata.values())
+    return [
+        {"name": name, "share": stratum.hits / hits, "defects": int(stratum.defects), "labelled": int(stratum.labelled)}
+        for name, stratum in labelled.strata.items()
+    ]
 
 
 def _base_rate(book: LabelBook, series: str, rubric: str) -> Share | None:

@@ -35,6 +35,8 @@ class Reuse(NamedTuple):
     """Whether its selector was found to be fitted to the labelled documents."""
     flattering: bool = False
     """Whether its selector has shed cleaner labels than it kept, and so may have been chosen by them."""
+    no_hits: int = 0
+    """How many of the unused ones it is known not to match."""
 
     def __str__(self) -> str:
         if self.fitted:
@@ -42,7 +44,9 @@ class Reuse(NamedTuple):
                 f"{self.reused} labels reused, {self.unused} not: the selector drops far more of the documents "
                 "labelled clean than of the other hits, so those labels would flatter it. Draw a new sample."
             )
-        rest = f"; {self.unused} not, as its fair sample does not reach them" if self.unused else ""
+        rest = f"; {self.no_hits} not, as they are not among its hits" if self.no_hits else ""
+        if unreached := self.unused - self.no_hits:
+            rest += f"; {unreached} not, as its fair sample does not reach them"
         caution = (
             " The selector shed cleaner ones, so these may flatter it; its interval reaches lower to allow for that."
         )
@@ -87,8 +91,17 @@ def take_known(drawer: Drawer, findings: Collection[str], now: float, flattered:
             choices = [replace(choice, flatters=finding in flattered) for choice in _choices(drawer, series)]
             carried.events.extend(drawer.record(choices, now).events)
             reused = spare.intersection(record.doc for choice in choices for record in choice.records)
-            carried.counts[finding] = Reuse(len(reused), len(spare - reused))
+            carried.counts[finding] = Reuse(len(reused), len(spare - reused), no_hits=_no_hits(drawer, series, spare))
     return carried
+
+
+def _no_hits(drawer: Drawer, series: str, docs: set[str]) -> int:
+    """How many of these would be in the series' pools if they were its hits, and are not."""
+    sampled = {record.doc for record in drawer.sampled(series)}
+    if len(sampled) >= sum(drawer.hits(series).values()):
+        return len(docs - sampled)
+    last = max((record.doc for record in drawer.pool(series)), default="")
+    return sum(doc < last for doc in docs - sampled)
 
 
 def _sources(drawer: Drawer, series: str) -> list[Draw]:

@@ -91,3 +91,10 @@ def test_a_check_fails_on_an_assertion_that_came_after_the_scan(cli, tmp_path):
     assert "holds" in cli("ledger", "--from", "out", "--check").stdout
     prepare(tmp_path, findings=[unique, FINDING])
     assert "farm: prevalence <= 0.5 was never measured" in cli("ledger", "--from", "out", "--check", check=1).stderr
+
+
+def test_a_refused_command_writes_no_page(cli, tmp_path):
+    cli("scan", prepare(tmp_path), "--out", "out")
+    for option in ("--finding", "--union"):
+        assert "nope" in cli("ledger", "--from", "out", "--html", "page.html", option, "nope", check=2).stderr
+        assert not (tmp_path / "page.html").exists()

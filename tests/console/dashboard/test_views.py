@@ -80,6 +80,7 @@ def test_minutes_without_decisions_keep_their_place():
     minutes = [{"minute": 600, "accepted": 30, "quarantine": 10, "nonunanimous": 0}]
     chart = charts.by_minute(minutes, last=720, span=4)
     assert chart.scale == ["40", "20", "0"]
+    assert chart.summary == "00:09 to 00:12 UTC: 30 accepted, 10 quarantine, 0 nonunanimous."
     assert list(chart.paths.values()) == ["M1.1 100.0V25.0h.8V100.0z", "M1.1 25.0V0.0h.8V25.0z", ""]
 
 
@@ -90,7 +91,10 @@ def test_an_arriving_crawl_is_drawn_under_the_lower_limit_for_its_declared_size(
 
     crawls = {"a": crawl(100, 20, "jump", 10), "b": crawl(100, 0, None, None) | {"prevalence": None}}
     crawls["c"] = crawl(100, 5, "open", 90)
-    chart = charts.by_crawl({"crawls": crawls}, {"c": {"expected": 1000, "closed": False}}, ())
+    sizes = {"c": {"expected": 1000, "closed": False}}
+    chart = charts.by_crawl(
+        "f", list(crawls.items()), sizes, {"a": {"id": "inc-1", "open": True, "acknowledged": None}}, None
+    )
     assert chart.scale == ["20%", "10%", "0"]
     assert chart.paths["limit"] == "M0 50.0h1M2 70.0h1"
     assert [style for style, path in chart.paths.items() if path] == ["open", "alarm", "none", "limit"]
