@@ -1,4 +1,4 @@
-"""What each worker says of itself every second, for `status` and the dashboard."""
+"""What each worker says of itself every second, for the dashboard."""
 
 from typing import TypedDict
 

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+import socket
 import threading
 from contextlib import suppress
 
@@ -64,12 +65,15 @@ class Failover:
         self._standby = None
         self._writers = set()
         self._loop = asyncio.new_event_loop()
-        self._listener = self._loop.run_until_complete(asyncio.start_server(self._serve, HOST, 0))
+        self._socket = socket.create_server((HOST, 0))
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self.url = f"redis://{HOST}:{self._listener.sockets[0].getsockname()[1]}/0"
+        self.address = f"{HOST}:{self._socket.getsockname()[1]}"
+        self.url = f"redis://{self.address}/0"
 
     def __enter__(self):
         self._thread.start()
+        listening = asyncio.start_server(self._serve, sock=self._socket)
+        self._listener = asyncio.run_coroutine_threadsafe(listening, self._loop).result()
         return self
 
     def __exit__(self, *_):
@@ -84,6 +88,9 @@ class Failover:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def lead_to(self, port):
+        self._port = port
 
     def switch(self, meanwhile=lambda: None, rejoin=True):
         """The other server copies the primary and takes over. What `meanwhile` writes does not reach it.

@@ -335,7 +335,8 @@ class FunctionVoter(Voter):
 
     async def _call(self, case: Case, number: int, request: str) -> VoteDict:
         async with case.receipts.reserve(request == CONTROL, request, model=self.name):
-            answer = orjson.loads(await self._code.call(case.record))
+            with self.retries.silence.awaiting_reply():
+                answer = orjson.loads(await self._code.call(case.record))
             given, reason, input_tokens, output_tokens, cost, reply = answer
             self._ever_answered = True
             label = self.reader.label(given)

@@ -175,7 +175,8 @@ class ChatClient:
 
     async def _post(self, request: Json, asking: _Asking, payload: bytes = b"") -> Completion:
         payload = payload or orjson.dumps(request)
-        status, raw, retry_after = await self._connection.post(payload)
+        with self.retries.silence.awaiting_reply():
+            status, raw, retry_after = await self._connection.post(payload)
         if status == 200:
             # A gateway keeps such an answer, even one that is of no use.
             asking.was_answered = True

@@ -12,6 +12,7 @@ from assayline.agents import blame
 from assayline.agents.blame import Blame, Failure, FailureKind, Probe, Refused
 from assayline.agents.llm.limits import LONGEST_PAUSE, Slots
 from assayline.agents.llm.overdue import Flight, Flights
+from assayline.agents.llm.silence import Silence
 from assayline.schemas.errors import UserError
 from assayline.schemas.waits import Waits, at_work
 
@@ -46,6 +47,7 @@ class Retries(Blame):
         self.flights = Flights(self.slots, ceiling)
         self.failures = 0
         self._title = title or what
+        self.silence = Silence(f"a reply from {self._title}", waits)
         self._waits = waits
         self._probing = self._control_failed = False
         self._proving = asyncio.Lock()

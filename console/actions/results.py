@@ -50,6 +50,7 @@ class Results:
         self._stack = AsyncExitStack()
         self._calls: set[asyncio.Task[object]] = set()
         self._closed = False
+        self._connecting = threading.Lock()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="results", daemon=True)
         self._thread.start()
@@ -65,6 +66,12 @@ class Results:
 
         assert isinstance(self.store, KafkaStore)
         return self.store
+
+    def connect(self, create: bool = False) -> None:
+        """Opens a live pipeline's topics, unless they are open. After a failure it may be called again."""
+        with self._connecting:
+            if self.live and not self.store.id:
+                self.enter(self.kafka.opened(create))
 
     def cells(self, settled: bool = False) -> Cells:
         """With `settled`, it does not wait for open transactions, and may lack what was committed after one."""
@@ -169,9 +176,9 @@ class Results:
 
 @contextmanager
 def open_results(
-    config_file: Path | None, from_dir: Path | None, *, create: bool = False, reread: bool = False
+    config_file: Path | None, from_dir: Path | None, *, create: bool = False, reread: bool = False, connect: bool = True
 ) -> Iterator[Results]:
-    """The live pipeline, whose topics are made if `create`; or a folder.
+    """The live pipeline, whose topics are made if `create`; or a folder. Without `connect`, the caller connects.
 
     A folder remembers its configuration. With `reread`, the file that it came from is read again if it can be
     found. The working folder's is never taken in its place.
@@ -185,7 +192,9 @@ def open_results(
         else:
             from assayline.streams.kafka.store import KafkaStore
 
-            results.store = results.enter(KafkaStore(results.config).opened(create))
+            results.store = KafkaStore(results.config)
+        if connect:
+            results.connect(create)
         yield results
 
 

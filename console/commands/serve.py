@@ -27,21 +27,26 @@ def serve(
 ) -> None:
     """Serve the read-only dashboard, /api/ledger, /metrics and /healthz."""
     import sys
+    from contextlib import suppress
 
     from assayline.console import listening
     from assayline.console.actions.results import open_results
     from assayline.console.commands import logs
     from assayline.console.commands.process import until_stopped
     from assayline.console.dashboard import server
+    from assayline.console.views import ledger_text
     from assayline.console.views import terminal as output
+    from assayline.schemas.errors import Unavailable
 
     logs.set_up(as_json=not sys.stderr.isatty())
     with listening.listen(host, port) as listener:
         if not from_dir:
-            until_stopped(_wait_for_topics(config_file), stopped_status=0)
-        with open_results(config_file, from_dir, reread=True) as results:
+            with suppress(Unavailable):  # The dashboard says so, and keeps trying.
+                until_stopped(_wait_for_topics(config_file), stopped_status=0)
+        with open_results(config_file, from_dir, reread=True, connect=False) as results:
             ready = f"The dashboard is at {listening.url_of(listener)}"
-            serving = server.serve(results, listener, allow_host or (), lambda: output.say(ready))
+            flags = ledger_text.flags(config_file, from_dir)
+            serving = server.serve(results, listener, allow_host or (), lambda: output.say(ready), flags)
             until_stopped(serving, stopped_status=0)
 
 

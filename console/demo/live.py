@@ -66,7 +66,9 @@ def run(crawls: int, ports: Sequence[int], then_exit: bool) -> None:
         results = stack.enter_context(open_results(config_file, None, create=True))
         stack.callback(_erase, results)
         check_worker = stack.enter_context(_worker(config_file))
-        watch = stack.enter_context(results.using(server.serving(results, listener)))
+        watch = stack.enter_context(
+            results.using(server.serving(results, listener, flags=ledger_text.flags(config_file, None)))
+        )
         say(f"The dashboard is at {listening.url_of(listener)}", style="bold")
 
         _Stream(results, watch, check_worker, folder / "sheet.csv").run(list(sample.generate(crawls)), not then_exit)
