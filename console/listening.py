@@ -1,8 +1,9 @@
-"""What our HTTP servers share: where they listen, and which host names they answer to."""
+"""What our HTTP servers share: where they listen, and whom they answer."""
 
 import ipaddress
 import os
 import re
+import secrets
 import socket
 from collections.abc import Collection
 
@@ -33,6 +34,22 @@ def only_hosts(names: Collection[str]) -> Middleware:
         if (name := name_in(request.host)) in names or _is_own_address(name, request):
             return await handler(request)
         raise web.HTTPForbidden(text="This server does not answer to that name. Start it with --allow-host NAME.\n")
+
+    return guard
+
+
+def only_with(token: str) -> Middleware:
+    """For a server that writes: its own pages may ask, and so may a person who opens its address."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        own = f"http://{request.host}"
+        site = request.headers.get("Sec-Fetch-Site", "none")
+        if site not in ("none", "same-origin") or request.headers.get("Origin", own) != own:
+            raise web.HTTPForbidden(text="Requests from other sites are refused. Paste the address into a new tab.\n")
+        if not secrets.compare_digest(request.query.get("token", "").encode(errors="replace"), token.encode()):
+            raise web.HTTPForbidden(text="Open the address that the command printed last, with its token.\n")
+        return await handler(request)
 
     return guard
 

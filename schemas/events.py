@@ -7,7 +7,7 @@ import orjson
 
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
-from assayline.schemas.label_events import CorrectionEvent, DrawEvent, DrawnEvent, LabelsEvent
+from assayline.schemas.label_events import CorrectionEvent, DrawEvent, DrawnEvent, LabelsEvent, MarksEvent
 from assayline.schemas.verdict import Json
 
 VERSION = 1
@@ -17,7 +17,7 @@ MAX_EVENT_BYTES = 500_000
 EventType = Literal[
     "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "withdrawn",
     "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased", "sample_of",
-    "patterns_cleared", "backfilled",
+    "patterns_cleared", "backfilled", "marks",
 ]  # fmt: skip
 T = TypeVar("T")
 
@@ -183,6 +183,8 @@ def encode(type: Literal["draw"], **fields: Unpack[DrawEvent]) -> bytes: ...
 def encode(type: Literal["drawn"], **fields: Unpack[DrawnEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["labels"], **fields: Unpack[LabelsEvent]) -> bytes: ...
+@overload
+def encode(type: Literal["marks"], **fields: Unpack[MarksEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["correction"], **fields: Unpack[CorrectionEvent]) -> bytes: ...
 @overload

@@ -39,6 +39,17 @@ class LabelsEvent(TypedDict):
 
     labels: Mapping[str, Sequence[str | float]]
     draws: list[str]
+    withdrawn: NotRequired[list[str]]
+    """The cells of an answer that was undone."""
+    reopened: NotRequired[list[str]]
+    """The draws that wait again for that answer."""
+
+
+class MarksEvent(TypedDict):
+    """Cells of one row that the labelling page keeps. None deletes a cell."""
+
+    row: str
+    cells: Mapping[str, Sequence[str | float] | None]
 
 
 class CorrectionEvent(TypedDict):

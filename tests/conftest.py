@@ -89,6 +89,7 @@ SLOW = (
     "agents/auditor/",
     "console/actions/test_labelling.py",
     "console/dashboard/test_tail.py",
+    "console/labelling/",
     "agents/test_moved.py",
     "agents/test_books.py",
     "agents/test_slow_records.py",

@@ -81,10 +81,13 @@ class Question:
         """What is sent for a `text`."""
         return [{"role": "system", "content": self.system}, {"role": "user", "content": rubric_first(text)}]
 
+    def passages(self, record: Record) -> list[Passage]:
+        """The data that fills the slots."""
+        return [piece for field in dict.fromkeys(self.fields) for piece in _pieces(record, field)]
+
     def shown(self, record: Record) -> str:
         """The same data for a person to read."""
-        pieces = (piece for field in dict.fromkeys(self.fields) for piece in _pieces(record, field))
-        return "\n\n".join(f"{name.upper()}:\n{text}" for name, text in pieces)
+        return "\n\n".join(f"{name.upper()}:\n{text}" for name, text in self.passages(record))
 
     def example(self) -> Record:
         """A harmless record that any working judge can label."""

@@ -10,15 +10,16 @@ from assayline.agents.judge.review.revote import Revote, settle
 from assayline.agents.judge.votes import Rule
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import refuse_scan
+from assayline.ledger.labels.marks import CALIBRATION, Marks, read_marks
 from assayline.schemas.config.judge import Rubric
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json, VerdictDict
 
-_NO_JUDGE = "A scan asks no judge; `assayline run` does"
+NO_JUDGE = "A scan asks no judge; `assayline run` does"
 
 
 def revote(results: Results, rule: Rule, dry_run: bool = False) -> Json:
-    refuse_scan(results, "revote", _NO_JUDGE)
+    refuse_scan(results, "revote", NO_JUDGE)
     moving = Revote(rule)
     if rule.judges:
         moving.check_judges(results.latest())
@@ -31,35 +32,44 @@ def revote(results: Results, rule: Rule, dry_run: bool = False) -> Json:
 
 
 def calibrate(results: Results, columns: LabelColumns, paths: Sequence[Path] = ()) -> Json:
-    refuse_scan(results, "calibrate", _NO_JUDGE)
+    refuse_scan(results, "calibrate", NO_JUDGE)
     if paths and columns.truth:
         raise UserError("take the labels from --truth or from --sheet, not from both")
-    if columns.compare and not (paths or columns.truth or columns.annotators):
+    rubric = rubric_of(results)
+    labels = sheets.Labels(paths, rubric)
+    if not (columns.truth or columns.annotators):
+        include_marks(labels, read_marks(results.cells(), [CALIBRATION]))
+    if columns.compare and not (labels.by_item or columns.truth or columns.annotators):
         raise UserError("--compare needs people's labels: give --truth, --annotators or --sheet")
-    rubric = _rubric(results)
-    labels = sheets.Labels(paths, rubric) if paths else None
-    return calibration.calibrate(results.latest(), results.record, rubric, columns, labels)
+    return calibration.calibrate(results.latest(), results.record, rubric, columns, labels if labels.by_item else None)
+
+
+def include_marks(labels: sheets.Labels, marks: Marks) -> None:
+    for item, given in marks.items():
+        for mark in given.values():
+            if mark.said in ("defect", "clean"):
+                labels.include(item, mark.annotator, mark.said == "defect")
 
 
 def draw_sheet(
     results: Results, stratum_of: Callable[[VerdictDict], str | None], size: int, seed: int, path: Path
 ) -> dict[str, int]:
     """Writes the sheet, and says how many records of each stratum it holds."""
-    refuse_scan(results, "draw", _NO_JUDGE)
+    refuse_scan(results, "draw", NO_JUDGE)
     drawn = sheets.draw(results.latest(), stratum_of, size, seed)
     if not drawn:
         raise UserError("the judge has left no such record to draw")
-    sheets.write(path, (output for part in drawn.values() for output in part), results.record, _rubric(results))
+    sheets.write(path, (output for part in drawn.values() for output in part), results.record, rubric_of(results))
     return {stratum: len(part) for stratum, part in drawn.items()}
 
 
 def import_decisions(results: Results, paths: Sequence[Path], annotator: str | None = None) -> Json:
-    refuse_scan(results, "settle", _NO_JUDGE)
-    requests, counts = settle(results.latest(), sheets.Labels(paths, _rubric(results), annotator or ""))
+    refuse_scan(results, "settle", NO_JUDGE)
+    requests, counts = settle(results.latest(), sheets.Labels(paths, rubric_of(results), annotator or ""))
     if requests:
         results.revise(requests)
     return counts
 
 
-def _rubric(results: Results) -> Rubric:
+def rubric_of(results: Results) -> Rubric:
     return results.config.judge.rubric if results.config.judge else Rubric()

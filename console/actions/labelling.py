@@ -93,7 +93,7 @@ def _book(results: Results) -> LabelBook:
     return LabelBook(dict(zip(rows, results.cells().read(rows), strict=True)))
 
 
-def _drawer(results: Results) -> Drawer:
+def drawer_of(results: Results) -> Drawer:
     inspected: set[str] = set()
     # A folder can outlive its finding files. The log holds what they listed when it was made.
     with suppress(*([] if results.live else [UserError])):
@@ -101,7 +101,7 @@ def _drawer(results: Results) -> Drawer:
     return Drawer(results.cells(), results.config.ledger.rubric, inspected)
 
 
-def _check_questions(results: Results, drawer: Drawer, findings: Collection[str]) -> None:
+def check_questions(results: Results, drawer: Drawer, findings: Collection[str]) -> None:
     """Labels must not be spent on a question that has since been edited."""
     edited = {}
     with suppress(UserError):
@@ -128,7 +128,7 @@ def read_texts(results: Results, docs: Collection[str]) -> dict[str, bytes]:
     return found
 
 
-def _asked(drawer: Drawer, item: str, stored: bytes, question: LabelQuestion) -> ShownItem:
+def shown_item(drawer: Drawer, item: str, stored: bytes, question: LabelQuestion) -> ShownItem:
     """A row shows the guidelines of all who ask its question, so that they do not tell which finding drew it."""
     guidelines = {
         defined.get("guidelines")
@@ -157,8 +157,8 @@ def _protect(book: LabelBook, out: Path) -> None:
 
 def choose(results: Results, request: SheetRequest, beside: Path, show: Progress = lambda *_: None) -> Chosen:
     """The judge's votes wait `beside` this file until it has read all."""
-    drawer, sheet, choices = _drawer(results), Sheet(), []
-    _check_questions(results, drawer, request.findings)
+    drawer, sheet, choices = drawer_of(results), Sheet(), []
+    check_questions(results, drawer, request.findings)
     texts: dict[str, bytes] = {}
     restarts = _start_anew(drawer, request.findings, sheet) if request.fresh else []
 
@@ -215,7 +215,7 @@ def choose(results: Results, request: SheetRequest, beside: Path, show: Progress
     events, rows = drawer.record(drawn, time.time())
     sheet.items = len(rows)
     return Chosen(
-        restarts + events, [_asked(drawer, row.item, texts[row.record.doc], row.question) for row in rows], sheet
+        restarts + events, [shown_item(drawer, row.item, texts[row.record.doc], row.question) for row in rows], sheet
     )
 
 
@@ -274,7 +274,7 @@ def review(
     results: Results, finding: str, out: Path, annotator: str | None, size: int | None, old_rubric: bool, proposal: bool
 ) -> Sheet:
     """A sheet of items that were drawn before: for a second annotator, a new rubric, or adjudication."""
-    drawer, rubric = _drawer(results), results.config.ledger.rubric
+    drawer, rubric = drawer_of(results), results.config.ledger.rubric
     series = (
         CONTROL if finding == CONTROL and finding not in drawer.counts.findings else drawer.counts.series_of(finding)
     )
@@ -301,7 +301,7 @@ def review(
     mode: Mode = "shown" if proposal else "blind"
     who, rows = sheets.name_of(annotator).casefold(), []
     for item in (item for item in items if item.doc in texts):
-        row = _asked(drawer, sheets.reissued(item, rubric, mode), texts[item.doc], drawer.book.asks[item.draw])
+        row = shown_item(drawer, sheets.reissued(item, rubric, mode), texts[item.doc], drawer.book.asks[item.draw])
         row = row._replace(notes=next((note.text for note in item.notes if note.annotator.casefold() == who), ""))
         if proposal:
             others = (f"{note.annotator}: {note.text}" for note in item.notes if note.annotator.casefold() != who)
@@ -321,12 +321,12 @@ def record_answers(results: Results, book: LabelBook, given: Sequence[sheets.Giv
 
 def share_answers(results: Results, series: Collection[str], own: bool = False) -> dict[str, Reuse]:
     """Lets the other findings that ask what these series ask take in the answers; with `own`, these too."""
-    drawer = _drawer(results)
+    drawer = drawer_of(results)
     keys = {key for name in series for key in drawer.book.question(name).keys}
     served = _served(drawer, keys)
     if served:
         results.append([encode("labels", labels={}, draws=[draw.id for draw in served])])
-        drawer = _drawer(results)
+        drawer = drawer_of(results)
     findings = [
         finding
         for finding, name in drawer.counts.findings.items()
@@ -380,9 +380,9 @@ def import_by_id(
     words: Mapping[str, Label] = {},
 ) -> ImportedById:
     """Takes labels made elsewhere as answers to the finding's question."""
-    drawer, rubric = _drawer(results), results.config.ledger.rubric
+    drawer, rubric = drawer_of(results), results.config.ledger.rubric
     series = drawer.counts.series_of(finding)
-    _check_questions(results, drawer, [finding])
+    check_questions(results, drawer, [finding])
     if not (rows := read_labels_by_id(path)):
         raise UserError(f"{path} has no rows")
     question = drawer.book.question(series)

@@ -79,7 +79,7 @@ def calibrate(
     from_dir: FromDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure the judge against people's labels, from the records' fields or from a sheet."""
+    """Measure the judge against people's labels, from the records' fields, a sheet or `labels serve`."""
     from assayline.agents.judge.review.columns import LabelColumns
     from assayline.agents.judge.votes import bucket_of
     from assayline.console.actions import judging

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from assayline.console.commands.judging import Seed
 from assayline.console.commands.options import ConfigFile, FromDir
 from assayline.schemas.errors import UserError
 
@@ -25,28 +26,36 @@ class ByOption(StrEnum):
     judge = "judge"
 
 
+DrawFindings = Annotated[
+    list[str] | None, typer.Option(metavar="ID", help="Whose hits to draw. Several are shuffled together.")
+]
+DrawSize = Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many of each finding.")]
+DrawSpan = Annotated[
+    float | None,
+    typer.Option(metavar="RATIO", help="In place of -n: as many as bring the interval's high / low down to this."),
+]
+DrawBy = Annotated[
+    ByOption, typer.Option(help="Uniformly, in proportion to words, or in strata by the configured judge's verdict.")
+]
+DrawCrawl = Annotated[str | None, typer.Option("--crawl", metavar="ID", help="Only from this crawl.")]
+DrawControl = Annotated[
+    int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records, for each question.")
+]
+DrawFresh = Annotated[
+    bool, typer.Option("--fresh", help="Start a new sample, for a selector that was chosen by looking at labels.")
+]
+
+
 @labels.command()
 def draw(
     out: SheetOption,
-    finding: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Whose hits to draw. Several share one sheet.")
-    ] = None,
-    size: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many of each finding.")] = None,
-    span: Annotated[
-        float | None,
-        typer.Option(metavar="RATIO", help="In place of -n: as many as bring the interval's high / low down to this."),
-    ] = None,
-    by: Annotated[
-        ByOption,
-        typer.Option(help="Uniformly, in proportion to words, or in strata by the configured judge's verdict."),
-    ] = ByOption.documents,
-    in_crawl: Annotated[str | None, typer.Option("--crawl", metavar="ID", help="Only from this crawl.")] = None,
-    control: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Mix in so many drawn from all records, for each question.")
-    ] = 0,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Start a new sample, for a selector that was chosen by looking at labels.")
-    ] = False,
+    finding: DrawFindings = None,
+    size: DrawSize = None,
+    span: DrawSpan = None,
+    by: DrawBy = ByOption.documents,
+    in_crawl: DrawCrawl = None,
+    control: DrawControl = 0,
+    fresh: DrawFresh = False,
     config_file: ConfigFile = None,
     from_dir: FromDir = None,
 ) -> None:
@@ -61,6 +70,61 @@ def draw(
         with progress("Drawing") as show:
             sheet = labelling.draw(results, request, out, show)
         view.say_sheet(results, sheet, out, config_file, from_dir)
+
+
+@labels.command()
+def serve(
+    finding: DrawFindings = None,
+    size: DrawSize = None,
+    span: DrawSpan = None,
+    by: DrawBy = ByOption.documents,
+    in_crawl: DrawCrawl = None,
+    control: DrawControl = 0,
+    fresh: DrawFresh = False,
+    calibrate: Annotated[
+        bool, typer.Option("--calibrate", help="Label -n records of each of the judge's buckets. [default: 50]")
+    ] = False,
+    settle: Annotated[
+        bool, typer.Option("--settle", help="Decide up to -n records that the judge split on. [default: 1000]")
+    ] = False,
+    seed: Seed = 0,
+    overlap: Annotated[
+        bool, typer.Option("--overlap", help="Two people answer each item, in place of sharing the items out.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 takes any free port.")] = 8766,
+    config_file: ConfigFile = None,
+    from_dir: FromDir = None,
+) -> None:
+    """Label in the browser: findings, calibration or split votes. What is drawn and unanswered comes first."""
+    from assayline.console import listening
+    from assayline.console.actions.labelling import SheetRequest
+    from assayline.console.actions.results import open_results
+    from assayline.console.commands.process import until_stopped
+    from assayline.console.labelling import findings, server, votes
+    from assayline.console.labelling.desk import Desk
+    from assayline.console.views.terminal import progress, say
+
+    for_findings = finding or span or in_crawl or control or fresh or by != ByOption.documents
+    if calibrate + settle + bool(for_findings) > 1:
+        raise UserError("label one thing at a time: findings, --calibrate or --settle")
+    if seed and not (calibrate or settle):
+        raise UserError("--seed is for --calibrate and --settle")
+    opinions, request = 1 + overlap, None
+    desk: Desk
+    if for_findings or (size and not (calibrate or settle)):
+        request = SheetRequest(finding or (), size, span, by.value, in_crawl, control, fresh)
+    with (
+        listening.listen("127.0.0.1", port) as listener,
+        open_results(config_file, from_dir, reread=not settle) as results,
+    ):
+        with progress("Drawing") as show:
+            if calibrate:
+                desk = votes.calibration_desk(results, opinions, size or 50, seed)
+            elif settle:
+                desk = votes.SplitDesk(results, opinions, size or 1000, seed)
+            else:
+                desk = findings.FindingsDesk(results, opinions, request, show)
+        until_stopped(server.serve(desk, listener, say), stopped_status=0)
 
 
 @labels.command("import")

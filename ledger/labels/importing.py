@@ -36,8 +36,9 @@ ELSEWHERE = "imported"
 _ITEM = re.compile(rf"(v(\d{{1,9}})-\w+)(?:\.\d+)?(?:~({RUBRIC}))?(~shown)?")
 _MAX_ANNOTATOR = 200
 _MAX_REASON = 2000
-_MAX_NOTE = 10_000
+MAX_NOTE = 10_000
 _PROBLEMS_SHOWN = 10
+LabelCells = dict[str, Sequence[str | float]]
 
 
 class Given(NamedTuple):
@@ -97,8 +98,8 @@ def _meanings(question: LabelQuestion) -> dict[str, Label]:
 
 def _note(row: Mapping[str, str], annotator: str) -> LabelNote | None:
     text = row.get("notes") or row.get("note") or ""
-    if len(text) > _MAX_NOTE:
-        raise UserError(f"its note is over the limit of {_MAX_NOTE:,} characters")
+    if len(text) > MAX_NOTE:
+        raise UserError(f"its note is over the limit of {MAX_NOTE:,} characters")
     return LabelNote(text, annotator) if text else None
 
 
@@ -201,7 +202,7 @@ def from_ids(
 
 def recorded(book: LabelBook, rows: Iterable[Given], reason: str) -> Imported:
     """A label that its annotator has changed is a correction, for `reason`. A blank erases nothing."""
-    cells: dict[str, Sequence[str | float]] = {}
+    cells: LabelCells = {}
     corrections, draws, counts = [], set[str](), dict.fromkeys(("new", "changed", "known", "blank"), 0)
     for subjects, answer, note in rows:
         draws.update(book.items[subject].draw for subject in subjects if subject in book.items)
@@ -227,6 +228,13 @@ def recorded(book: LabelBook, rows: Iterable[Given], reason: str) -> Imported:
     fresh = sorted(draw for draw in draws if not book.draws[draw].imported)
     events = encode_split(list(cells.items()), lambda part: encode("labels", labels=dict(part), draws=fresh))
     return Imported([*events, *corrections] if cells or fresh else [], series=series, **counts)
+
+
+def cells_for(given: Given) -> LabelCells:
+    """The cells that hold a first answer to a row, and its note."""
+    subjects, answer, note = given
+    cells: LabelCells = {note_cell(subject, note): tuple(note) for subject in subjects if note}
+    return cells | {answer_cell(subject, answer): tuple(answer) for subject in subjects if answer}
 
 
 def all_imported(book: LabelBook, rows: SheetRows) -> bool:

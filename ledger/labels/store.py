@@ -6,7 +6,7 @@ it was given.
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from typing import Literal, NamedTuple
@@ -301,6 +301,18 @@ class LabelBook:
     def imported(self, series: str) -> list[Draw]:
         """A sheet counts only once it has come back. Labels that were reused are draws like any other."""
         return [draw for draw in self.of_series.get(series, ()) if draw.imported]
+
+    def waiting(self, series: Collection[str]) -> list[Draw]:
+        """The draws that have not come back, under the questions now asked. One that was passed over for a later
+        one is not waited for."""
+        asked = {key for name in series if name != CONTROL for key in self.question(name).keys}
+        found = {
+            draw.id: draw
+            for (name, key), draws in self._asking.items()
+            if name in series and (key == self.question(name).key or (name == CONTROL and key in asked))
+            for draw in takewhile(lambda draw: not draw.imported, reversed(draws))
+        }
+        return list(found.values())
 
     def proposals(self, series: str) -> dict[str, str]:
         return {doc: said for draw in self.of_series.get(series, ()) for doc, said in draw.proposals.items()}

@@ -23,7 +23,7 @@ from assayline.schemas.events import (
     SamplesEvent,
     decode,
 )
-from assayline.schemas.label_events import DrawnEvent, LabelsEvent
+from assayline.schemas.label_events import DrawnEvent, LabelsEvent, MarksEvent
 from assayline.schemas.verdict import ROUTES
 
 MAX_PATTERNS = 10_000
@@ -174,6 +174,15 @@ def _labels(changes: Changes, event: LabelsEvent) -> None:
     _put_each(changes, "labels", event["labels"])
     for draw in event["draws"]:
         _put(changes, "imported", draw, "")
+    for cell in event.get("withdrawn", ()):
+        _put(changes, "labels", cell, None)
+    for draw in event.get("reopened", ()):
+        _put(changes, "imported", draw, None)
+
+
+def _marks(changes: Changes, event: MarksEvent) -> None:
+    for cell, value in event["cells"].items():
+        _put(changes, f"marks:{event['row']}", cell, value)
 
 
 _STEPS: dict[EventType, Callable[..., None]] = {
@@ -192,6 +201,7 @@ _STEPS: dict[EventType, Callable[..., None]] = {
     "draw": _whole("draws"),
     "drawn": _drawn,
     "labels": _labels,
+    "marks": _marks,
     "correction": _whole("corrections"),
     "erased": _erased,
     "backfilled": _backfilled,

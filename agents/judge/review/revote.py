@@ -77,6 +77,19 @@ def undecided(verdict: VerdictDict) -> str | None:
     return "nonunanimous" if verdict["route"] == "nonunanimous" else None
 
 
+def unsettled(output: Output, annotators: Iterable[str]) -> RevisionRequest | None:
+    """The revision that gives a record back to its votes, if one of these people settled it."""
+    before = output.verdict["judge"]
+    if not before or not any(f", {name}, " in f", {before.get('settled_by')}, " for name in annotators):
+        return None
+    judge = before.copy()
+    judge.pop("settled", None)
+    judge.pop("settled_by", None)
+    route, reasons = route_of(judge)
+    ruling = Ruling(route=route, reasons=reasons, judge=judge)
+    return output, Revision(by="person", previous=output.verdict, ruling=ruling)
+
+
 def settle(outputs: Iterable[Output], labels: Labels) -> tuple[list[RevisionRequest], dict[str, int]]:
     """The revisions that people's labels ask for, and counts of what became of the labels."""
     requests, found = [], set()

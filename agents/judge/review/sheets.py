@@ -74,7 +74,7 @@ def meanings(rubric: Rubric) -> dict[str, bool]:
 
 
 class Labels:
-    """The filled rows of some sheets."""
+    """The filled rows of some sheets, and answers from the labelling page."""
 
     def __init__(self, paths: Sequence[Path], rubric: Rubric, annotator: str | None = None) -> None:
         """Rows that name nobody are `annotator`'s; without one, each sheet stands for one person."""
@@ -87,7 +87,7 @@ class Labels:
             for number, cells in labelled_rows(path):
                 name = cells.get("annotator") or (str(path) if annotator is None else annotator)
                 self._add(f"{path}, row {number}", cells["item"].lower(), cells["label"], name)
-        if not self.by_item:
+        if paths and not self.by_item:
             raise UserError(f"no row of {', '.join(map(str, paths))} has a label; write defect or clean")
 
     def _add(self, place: str, item: str, label: str, name: str) -> None:
@@ -105,8 +105,12 @@ class Labels:
                 f"{place} contradicts {self.places[item]}; if two people labelled it, name each under annotator"
             )
 
+    def include(self, item: str, name: str, defect: bool) -> None:
+        """An answer from the page. The same person's row on a sheet stands above it."""
+        self.by_item.setdefault(item, {}).setdefault(self._names.setdefault(name.casefold(), name), defect)
+
     def require(self, found: Collection[str]) -> None:
-        if lost := [item for item in self.by_item if item not in found]:
+        if lost := [item for item in self.places if item not in found]:
             raise UserError(
                 f"{self.places[lost[0]]}: {lost[0]} is not among these results (unknown items: {len(lost):,}); "
                 "check --from and -c"
