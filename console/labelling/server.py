@@ -21,7 +21,9 @@ _OWN, _SHARED = (resources.files(f"assayline.console.{part}") / "assets" for par
 _STYLE = "".join(file.read_text("utf-8") for file in (_SHARED / "page.css", _SHARED / "reading.css", _OWN / "desk.css"))
 _SCRIPT = (_OWN / "desk.js").read_text("utf-8")
 _templates = jinja2.Environment(
-    loader=jinja2.FunctionLoader(lambda name: ((_SHARED if name == "reading.html" else _OWN) / name).read_text("utf-8")),
+    loader=jinja2.FunctionLoader(
+        lambda name: ((_SHARED if name == "reading.html" else _OWN) / name).read_text("utf-8")
+    ),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
 )

@@ -196,7 +196,10 @@ def test_an_answer_is_saved_once_and_only_for_the_page_itself(cli, scanned, join
         assert send(url[:-1], body).status == send(url.partition("?")[0], body).status == 403
     assert send(url, answer | {"said": "maybe"}).status == 400 and not saved(scanned)
     response, token = send(url), url.partition("=")[2]
-    assert response.headers["Referrer-Policy"] == "no-referrer" and "unsafe" not in response.headers["Content-Security-Policy"]
+    assert (
+        response.headers["Referrer-Policy"] == "no-referrer"
+        and "unsafe" not in response.headers["Content-Security-Policy"]
+    )
     assert url.startswith("http://127.0.0.1:") and process.log.read_text().count(token) == 1
 
 
