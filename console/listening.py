@@ -1,5 +1,6 @@
 """What our HTTP servers share: where they listen, and whom they answer."""
 
+import errno
 import ipaddress
 import os
 import re
@@ -18,7 +19,8 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise UserError(f"cannot listen on {host} port {port}: {cause}. Choose another --port or --host") from None
+        option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise UserError(f"cannot listen on {host} port {port}: {cause}. Choose another {option}") from None
 
 
 def url_of(listener: socket.socket) -> str:

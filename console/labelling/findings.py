@@ -27,7 +27,7 @@ class FindingsDesk(Desk):
         drawer, notes = labelling.drawer_of(results), []
         labelling.check_questions(results, drawer, request.findings if request else ())
         draws = _waiting(drawer, request)
-        if request and any(draw.series != CONTROL or not request.findings for draw in draws):
+        if request and any(draw.series != CONTROL or request.control for draw in draws):
             notes.append("Going on with the items that were drawn before. Nothing new is drawn until they are done.")
         elif request:
             chosen = labelling.choose(results, request, _beside(results), show)
@@ -65,7 +65,9 @@ class FindingsDesk(Desk):
             (imported,) = self.results.cells().read(["imported"])
             if fresh := [draw for draw in complete if draw not in imported]:
                 self.results.append([encode("labels", labels={}, draws=fresh)])
-                labelling.share_answers(self.results, {self._book.draws[draw].series for draw in fresh})
+                # Any sooner, and a draw that still lacks second opinions would be taken for finished.
+                if len(complete) == len(self._asked):
+                    labelling.share_answers(self.results, {self._book.draws[draw].series for draw in complete})
 
 
 def _waiting(drawer: Drawer, request: labelling.SheetRequest | None) -> list[Draw]:
@@ -91,6 +93,7 @@ def _cards(results: Results, drawer: Drawer, items: dict[str, Item]) -> dict[str
         if stored := texts.get(item.doc):
             shown = labelling.shown_item(drawer, name, stored, drawer.book.asks[item.draw])
             elsewhere = {answer.annotator.casefold() for answer in item.answers} - marks.get(name, {}).keys()
-            said = blocks(read_text(stored))
+            # Field by field, since a record read as a whole shows only the fields of one shape.
+            said = [block for field, value in read_text(stored).items() for block in blocks({field: value})]
             cards[name] = Card(item.draw, said, shown.question, shown.guidelines, shown.url, elsewhere)
     return cards

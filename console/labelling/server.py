@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import socket
 from collections.abc import Callable
+from functools import cache
 from importlib import resources
 
 import jinja2
@@ -103,6 +104,7 @@ async def _follow_up(desk: Desk, say: _Say) -> bool:
 
 async def serve(desk: Desk, listener: socket.socket, say: _Say) -> None:
     """Until cancelled, unless there is nothing to label."""
+    say = cache(say)  # A failure that repeats is told once.
     for line in desk.notes:
         say(line)
     token, answered = secrets.token_urlsafe(24), asyncio.Event()

@@ -90,7 +90,7 @@ def _cards(
         raise UserError("the judge has left no such record to draw")
     rubric = rubric_of(results)
     question = Question(rubric)
-    asks = f"Is this record {' or '.join(rubric.noncompliant)}? If so, it is a defect."
+    asks = f"Is this record {' or '.join(rubric.noncompliant)}?"
     guidelines = f"The judge is asked:\n{question.template.removeprefix('{conversation}').strip()}"
     return {item: Card(row, _blocks(question, results.record(out)), asks, guidelines) for item, out in outputs.items()}
 

@@ -304,13 +304,14 @@ class LabelBook:
 
     def waiting(self, series: Collection[str]) -> list[Draw]:
         """The draws that have not come back, under the questions now asked. One that was passed over for a later
-        one is not waited for."""
+        sheet is not waited for."""
         asked = {key for name in series if name != CONTROL for key in self.question(name).keys}
         found = {
             draw.id: draw
             for (name, key), draws in self._asking.items()
             if name in series and (key == self.question(name).key or (name == CONTROL and key in asked))
-            for draw in takewhile(lambda draw: not draw.imported, reversed(draws))
+            for draw in takewhile(lambda draw: not draw.imported or len(draw.reused) == len(draw.items), draws[::-1])
+            if not draw.imported
         }
         return list(found.values())
 

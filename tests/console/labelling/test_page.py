@@ -14,10 +14,13 @@ from playwright.sync_api import expect
 
 from assayline.console.actions import labelling
 from assayline.console.actions.results import open_results
+from assayline.console.labelling.desk import Step
+from assayline.console.labelling.findings import FindingsDesk
 from assayline.ledger.report.build import report
 from tests.agents.judge.fake_endpoint import FakeEndpoint
 from tests.agents.judge.judges import mixed
 from tests.console.dashboard.serving import chromium, eventually, write_records
+from tests.ledger.harness import Ledger
 
 expect.set_options(timeout=60_000)
 MARKUP = """</div></script><img src=x onerror="document.title='run'"><b class=injected>{{7*7}}"""
@@ -201,6 +204,24 @@ def test_an_answer_is_saved_once_and_only_for_the_page_itself(cli, scanned, join
         and "unsafe" not in response.headers["Content-Security-Policy"]
     )
     assert url.startswith("http://127.0.0.1:") and process.log.read_text().count(token) == 1
+
+
+def test_a_restart_draws_nothing_while_only_control_rows_are_left():
+    ledger = Ledger({"f": "n < 10"}).feed({"n": n, "text": f"Item {n}"} for n in range(400))
+    request = labelling.SheetRequest(["f"], 3, control=3)
+    desk = FindingsDesk(ledger, 1, request, print)
+    book = labelling.drawer_of(ledger).book
+    for item in book.of_series[ledger.report()["findings"]["f"]["series"]][0].items:
+        desk.save("Ann", Step(item.name, 0), "clean", "")
+    assert 0 < desk.left() == FindingsDesk(ledger, 1, request, print).left() <= 3
+    assert labelling.drawer_of(ledger).book.draws.keys() == book.draws.keys()
+
+
+def test_a_card_shows_every_field_that_a_sheet_does():
+    row = {"text": "Page", "prompt": "Ask", "chosen": "Better", "rejected": "Worse", "solution": "x = 1"}
+    desk = FindingsDesk(Ledger({"f": "true"}).feed([row]), 1, labelling.SheetRequest(["f"], 1), print)
+    (card,) = desk.cards.values()
+    assert {block.text for block in card.blocks} == set(row.values())
 
 
 @pytest.mark.parametrize("overlap", [False, True])
