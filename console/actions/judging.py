@@ -10,7 +10,7 @@ from assayline.agents.judge.review.revote import Revote, settle
 from assayline.agents.judge.votes import Rule
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import refuse_scan
-from assayline.ledger.labels.marks import CALIBRATION, Marks, read_marks
+from assayline.ledger.labels.marks import CALIBRATION, PageMarks, read_marks
 from assayline.schemas.config.judge import Rubric
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json, VerdictDict
@@ -44,7 +44,7 @@ def calibrate(results: Results, columns: LabelColumns, paths: Sequence[Path] = (
     return calibration.calibrate(results.latest(), results.record, rubric, columns, labels if labels.by_item else None)
 
 
-def include_marks(labels: sheets.Labels, marks: Marks) -> None:
+def include_marks(labels: sheets.Labels, marks: PageMarks) -> None:
     for item, given in marks.items():
         for mark in given.values():
             if mark.said in ("defect", "clean"):

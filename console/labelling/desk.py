@@ -9,7 +9,7 @@ import xxhash
 
 from assayline.console.actions.results import Results
 from assayline.console.dashboard.reading import Block
-from assayline.ledger.labels.marks import Mark, Marks, Said, answered_by, mark_event, read_marks
+from assayline.ledger.labels.marks import PageAction, PageMark, PageMarks, answered_by, mark_event, read_marks
 
 
 class Card(NamedTuple):
@@ -25,20 +25,20 @@ class Card(NamedTuple):
     """Who labelled it on a sheet or by id."""
 
 
-class Step(NamedTuple):
+class ItemStep(NamedTuple):
     """An item, and how many steps a person has taken on it."""
 
     item: str
     step: int
 
 
-class Place(NamedTuple):
+class DeskPlace(NamedTuple):
     """Where one person stands. It holds nobody else's label or note."""
 
-    next: Step | None
+    next: ItemStep | None
     note: str
     """Their note on the next item, from before they undid its answer."""
-    last: Step | None
+    last: ItemStep | None
     """What undo would take back."""
     yours: int
     left: int
@@ -58,24 +58,24 @@ class Desk:
         self._rows = sorted({card.row for card in cards.values()})
         self._in_hand: dict[str, str] = {}
 
-    def events_for(self, item: str, mark: Mark, marks: Marks) -> list[bytes]:
+    def events_for(self, item: str, mark: PageMark, marks: PageMarks) -> list[bytes]:
         """What is saved together with a mark. `marks` are as they were before it."""
         return []
 
-    def conclude(self, marks: Marks) -> None:
+    def conclude(self, marks: PageMarks) -> None:
         """Does what these marks have made due, before anyone is shown their place."""
 
     def follow_up(self) -> bool:
         """Does the slow work that answers have left, and says whether all of it is done."""
         return True
 
-    def marks(self) -> Marks:
+    def marks(self) -> PageMarks:
         return read_marks(self.results.cells(), self._rows)
 
-    def people(self, item: str, marks: Marks) -> set[str]:
+    def people(self, item: str, marks: PageMarks) -> set[str]:
         return answered_by(marks.get(item, {})).union(self.cards[item].answered_elsewhere)
 
-    def is_done(self, item: str, marks: Marks) -> bool:
+    def is_done(self, item: str, marks: PageMarks) -> bool:
         return len(self.people(item, marks)) >= self.opinions
 
     def left(self) -> int:
@@ -83,20 +83,20 @@ class Desk:
             self.conclude(marks := self.marks())
             return sum(not self.is_done(item, marks) for item in self.cards)
 
-    def save(self, annotator: str, seen: Step, said: Said, note: str) -> bool:
+    def save(self, annotator: str, seen: ItemStep, said: PageAction, note: str) -> bool:
         """False if the person has since done something else with the item. Asking twice saves once."""
         with self.lock:
             marks = self.marks()
-            before = marks.get(seen.item, {}).get(annotator.casefold()) or Mark("undone", annotator, "", 0, 0)
+            before = marks.get(seen.item, {}).get(annotator.casefold()) or PageMark("undone", annotator, "", 0, 0)
             note = before.note if said == "undone" else note
             if before.step != seen.step or (before.said == "undone") == (said == "undone"):
                 return (before.step, before.said, before.note) == (seen.step + 1, said, note)
-            mark = Mark(said, annotator, note, seen.step + 1, time.time())
+            mark = PageMark(said, annotator, note, seen.step + 1, time.time())
             events = self.events_for(seen.item, mark, marks)
             self.results.append([*events, mark_event(self.cards[seen.item].row, seen.item, mark)])
             return True
 
-    def place(self, annotator: str) -> Place:
+    def place(self, annotator: str) -> DeskPlace:
         with self.lock:
             self.conclude(marks := self.marks())
             who = annotator.casefold()
@@ -110,16 +110,16 @@ class Desk:
             last = max(given, key=lambda item: own[item].at, default=None)
             item = self._hand_out(who, to_do, own)
             undone = own.get(item or "")
-            return Place(
-                Step(item, undone.step if undone else 0) if item else None,
+            return DeskPlace(
+                ItemStep(item, undone.step if undone else 0) if item else None,
                 undone.note if undone else "",
-                Step(last, own[last].step) if last else None,
+                ItemStep(last, own[last].step) if last else None,
                 len(given),
                 len(to_do),
                 len(self.cards),
             )
 
-    def _hand_out(self, who: str, to_do: Collection[str], own: Mapping[str, Mark]) -> str | None:
+    def _hand_out(self, who: str, to_do: Collection[str], own: Mapping[str, PageMark]) -> str | None:
         """What was undone last; or else the next in the person's own shuffle, with what others have open last."""
         held = self._in_hand.pop(who, None)
         taken = set(self._in_hand.values()) if self.opinions == 1 else ()

@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-import platformdirs
-
 from assayline.console.actions import labelling
 from assayline.console.actions.results import Results
 from assayline.console.dashboard.reading import blocks
 from assayline.console.labelling.desk import Card, Desk
 from assayline.ledger.labels.draws import Drawer
 from assayline.ledger.labels.importing import LabelCells, cells_for, given_for
-from assayline.ledger.labels.marks import Mark, Marks, read_marks
+from assayline.ledger.labels.marks import PageMark, PageMarks, read_marks
 from assayline.ledger.labels.store import Draw, Item
 from assayline.ledger.log.sampling import CONTROL
 from assayline.ledger.log.texts import read_text
@@ -18,6 +16,8 @@ from assayline.schemas.events import encode
 from assayline.schemas.waits import Progress
 
 _AFTERWARDS = "A draw counts once all its items are done. `assayline ledger` has the figures."
+_BESIDE = Path("labels")
+"""In a draw by the judge, its votes wait in the working folder, as they would beside a sheet."""
 
 
 class FindingsDesk(Desk):
@@ -30,7 +30,7 @@ class FindingsDesk(Desk):
         if request and any(draw.series != CONTROL or request.control for draw in draws):
             notes.append("Going on with the items that were drawn before. Nothing new is drawn until they are done.")
         elif request:
-            chosen = labelling.choose(results, request, _beside(results), show)
+            chosen = labelling.choose(results, request, _BESIDE, show)
             if chosen.events:
                 results.append(chosen.events)
             drawer, notes = labelling.drawer_of(results), chosen.sheet.notes
@@ -44,10 +44,10 @@ class FindingsDesk(Desk):
         # An item whose text was erased cannot be asked, and stays blank.
         self._asked = {draw: self.cards.keys() & names for draw, names in asked.items()}
 
-    def _complete(self, marks: Marks) -> list[str]:
+    def _complete(self, marks: PageMarks) -> list[str]:
         return [draw for draw, items in self._asked.items() if all(self.is_done(item, marks) for item in items)]
 
-    def events_for(self, item: str, mark: Mark, marks: Marks) -> list[bytes]:
+    def events_for(self, item: str, mark: PageMark, marks: PageMarks) -> list[bytes]:
         if mark.said != "undone":
             return [encode("labels", labels=cells, draws=[])] if (cells := self._cells(item, mark)) else []
         who = mark.annotator.casefold()
@@ -56,11 +56,11 @@ class FindingsDesk(Desk):
         withdrawn = list(self._cells(item, marks[item][who]))
         return [encode("labels", labels={}, draws=[], withdrawn=withdrawn, reopened=reopened)]
 
-    def _cells(self, item: str, mark: Mark) -> LabelCells:
+    def _cells(self, item: str, mark: PageMark) -> LabelCells:
         row = {"item": item, "label": "" if mark.said == "skip" else mark.said, "notes": mark.note}
         return cells_for(given_for(self._book, row, mark.annotator, mark.at))
 
-    def conclude(self, marks: Marks) -> None:
+    def conclude(self, marks: PageMarks) -> None:
         if complete := self._complete(marks):
             (imported,) = self.results.cells().read(["imported"])
             if fresh := [draw for draw in complete if draw not in imported]:
@@ -75,11 +75,6 @@ def _waiting(drawer: Drawer, request: labelling.SheetRequest | None) -> list[Dra
         return [draw for draw in _waiting(drawer, None) if draw.series == CONTROL]
     findings = request.findings if request else drawer.counts.findings
     return drawer.book.waiting({CONTROL, *map(drawer.counts.series_of, findings)})
-
-
-def _beside(results: Results) -> Path:
-    """Where the judge's votes wait while it reads for a draw."""
-    return platformdirs.user_cache_path("assayline", ensure_exists=True) / f"labels-{results.store.id}"
 
 
 def _row_name(item: Item) -> str:

@@ -12,10 +12,10 @@ from aiohttp import web
 from markupsafe import Markup
 from pydantic import BaseModel, Field, ValidationError
 
-from assayline.console.labelling.desk import Desk, Step
+from assayline.console.labelling.desk import Desk, ItemStep
 from assayline.console.listening import only_hosts, only_with, url_of
 from assayline.ledger.labels.importing import MAX_NOTE, name_of
-from assayline.ledger.labels.marks import Said
+from assayline.ledger.labels.marks import PageAction
 from assayline.schemas.errors import UserError
 
 _OWN, _SHARED = (resources.files(f"assayline.console.{part}") / "assets" for part in ("labelling", "dashboard"))
@@ -36,14 +36,14 @@ class _Asking(BaseModel):
     """A request for a person's place, after saving what they `said` of an item, if anything."""
 
     name: str = Field(pattern=r"\S")
-    said: Said | None = None
+    said: PageAction | None = None
     item: str = ""
     step: int = 0
     note: str = Field("", max_length=MAX_NOTE)
 
 
 def _reply(desk: Desk, asking: _Asking) -> dict[str, object]:
-    name, seen = name_of(asking.name), Step(asking.item, asking.step)
+    name, seen = name_of(asking.name), ItemStep(asking.item, asking.step)
     saved = asking.said and seen.item in desk.cards and desk.save(name, seen, asking.said, asking.note.strip())
     place = desk.place(name)
     card = desk.cards[place.next.item] if place.next else None

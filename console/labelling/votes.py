@@ -11,7 +11,15 @@ from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import refuse_scan
 from assayline.console.dashboard.reading import Block, blocks
 from assayline.console.labelling.desk import Card, Desk
-from assayline.ledger.labels.marks import CALIBRATION, SPLIT, Mark, Marks, answered_by, listing_events, read_marks
+from assayline.ledger.labels.marks import (
+    CALIBRATION,
+    SPLIT,
+    PageMark,
+    PageMarks,
+    answered_by,
+    listing_events,
+    read_marks,
+)
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import BadRecord, UserError
 from assayline.schemas.record import Record
@@ -34,7 +42,7 @@ class SplitDesk(Desk):
         cards = _cards(results, SPLIT, undecided, opinions, size, seed)
         super().__init__(results, opinions, cards, "Clean records go on to accepted, and defects to quarantine.")
 
-    def events_for(self, item: str, mark: Mark, marks: Marks) -> list[bytes]:
+    def events_for(self, item: str, mark: PageMark, marks: PageMarks) -> list[bytes]:
         return listing_events(_DUE, [item])
 
     def follow_up(self) -> bool:
@@ -55,7 +63,7 @@ class SplitDesk(Desk):
                 results.append(listing_events(_DUE, ready, listed=False))
             return not read_marks(results.cells(), [_DUE])
 
-    def _revise(self, outputs: dict[str, Output], marks: Marks) -> None:
+    def _revise(self, outputs: dict[str, Output], marks: PageMarks) -> None:
         labels = sheets.Labels((), rubric_of(self.results))
         include_marks(labels, {item: marks[item] for item in outputs if self.is_done(item, marks)})
         requests = settle(outputs.values(), labels)[0]

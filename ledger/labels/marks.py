@@ -10,13 +10,13 @@ from assayline.schemas.events import encode, encode_split
 
 CALIBRATION, SPLIT = "calibration", "split"
 """The rows of the judge's items. A finding's item is in the row of its draw."""
-Said = Literal["defect", "clean", "skip", "undone"]
+PageAction = Literal["defect", "clean", "skip", "undone"]
 
 
-class Mark(NamedTuple):
+class PageMark(NamedTuple):
     """One person's last step on one item."""
 
-    said: Said
+    said: PageAction
     annotator: str
     note: str
     step: int
@@ -24,11 +24,11 @@ class Mark(NamedTuple):
     at: float
 
 
-Marks = dict[str, dict[str, Mark]]
+PageMarks = dict[str, dict[str, PageMark]]
 """By item, and then by the annotator's name in folded case."""
 
 
-def mark_event(row: str, item: str, mark: Mark) -> bytes:
+def mark_event(row: str, item: str, mark: PageMark) -> bytes:
     return encode("marks", row=row, cells={f"{item}|{mark.annotator.casefold()}": tuple(mark)})
 
 
@@ -38,17 +38,17 @@ def listing_events(row: str, items: Iterable[str], listed: bool = True) -> list[
     return list(encode_split(list(items), lambda part: encode("marks", row=row, cells=dict.fromkeys(part, value))))
 
 
-def read_marks(cells: Cells, rows: Sequence[str]) -> Marks:
-    marks: Marks = {}
+def read_marks(cells: Cells, rows: Sequence[str]) -> PageMarks:
+    marks: PageMarks = {}
     for row in cells.read([f"marks:{name}" for name in rows]):
         for cell, text in sorted(row.items()):
             item, _, who = cell.partition("|")
             given = marks.setdefault(item, {})
             if who:
-                given[who] = Mark(*orjson.loads(text))
+                given[who] = PageMark(*orjson.loads(text))
     return marks
 
 
-def answered_by(given: Mapping[str, Mark]) -> set[str]:
+def answered_by(given: Mapping[str, PageMark]) -> set[str]:
     """Who has labelled or skipped an item."""
     return {who for who, mark in given.items() if mark.said != "undone"}

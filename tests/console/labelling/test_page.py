@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from assayline.console.actions import labelling
 from assayline.console.actions.results import open_results
-from assayline.console.labelling.desk import Step
+from assayline.console.labelling.desk import ItemStep
 from assayline.console.labelling.findings import FindingsDesk
 from assayline.ledger.report.build import report
 from tests.agents.judge.fake_endpoint import FakeEndpoint
@@ -212,7 +212,7 @@ def test_a_restart_draws_nothing_while_only_control_rows_are_left():
     desk = FindingsDesk(ledger, 1, request, print)
     book = labelling.drawer_of(ledger).book
     for item in book.of_series[ledger.report()["findings"]["f"]["series"]][0].items:
-        desk.save("Ann", Step(item.name, 0), "clean", "")
+        desk.save("Ann", ItemStep(item.name, 0), "clean", "")
     assert 0 < desk.left() == FindingsDesk(ledger, 1, request, print).left() <= 3
     assert labelling.drawer_of(ledger).book.draws.keys() == book.draws.keys()
 
