@@ -7,14 +7,19 @@ crawls of 100 records. Headless Chromium, from PATH, keeps the page open through
   none is answered from the bytes made for an earlier one. Then 20 clients ask for it and for the page at once.
 - A verdict: from just before one record is published until the page's counter has risen, and until the record is
   in the page's quarantine list. This includes publishing and deciding it.
+
+`--runs 30000` makes that many records, each of its own run. The first request is timed on a second `serve`, as soon as
+it gives its address. The last figures are taken while records arrive without a pause.
 """
 
+import argparse
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -52,7 +57,28 @@ def show(what, times):
     print(f"{what}: median {1000 * statistics.median(times):,.0f} ms, worst {1000 * max(times):,.0f} ms", flush=True)
 
 
-def main():
+def while_changing(results, url):
+    stop = threading.Event()
+
+    def publish():
+        while not stop.wait(0.1):
+            publish_records(results, [{"text": "t", "crawl": "late", "run_id": "late", "score": 0}])
+
+    with ThreadPoolExecutor(1) as publisher:
+        publishing = publisher.submit(publish)
+        try:
+            for path in ("/api/ledger", "/", "/?run=run-0"):
+                times = []
+                for _ in range(2 * ROUNDS):
+                    time.sleep(0.2)
+                    times.append(seconds(get, url + path[1:]))
+                show(f"{path}, while the ledger changes", times)
+        finally:
+            stop.set()
+        publishing.result()
+
+
+def main(runs):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         servers = Stack(folder / "stack")
@@ -65,12 +91,21 @@ def main():
         results = stack.enter_context(open_results(folder / "assayline.yaml", None, create=True))
         start(stack, folder, "worker")
         url = address(start(stack, folder, "serve", "--port", "0"))
-        random, total = Random(0), CRAWLS * SIZE
-        results.append([expect_event(f"c{crawl}", SIZE) for crawl in range(CRAWLS)])
+        random, size = Random(0), max(SIZE, runs // CRAWLS)
+        total = CRAWLS * size
+        results.append([expect_event(f"c{crawl}", size) for crawl in range(CRAWLS)])
         publish_records(
-            results, ({"text": "t", "crawl": f"c{n // SIZE}", "score": random.randrange(1000)} for n in range(total))
+            results,
+            (
+                {"text": "t", "crawl": f"c{n // size}", "run_id": f"run-{n % runs}", "score": random.randrange(1000)}
+                for n in range(total)
+            ),
         )
-        eventually(lambda: get_json(url + "api/ledger")["totals"]["records"] == total)
+        eventually(lambda: get_json(url + "api/ledger")["totals"]["records"] == total, 300)
+        with ExitStack() as second:
+            (folder / "serve.log").unlink()
+            fresh = address(start(second, folder, "serve", "--port", "0"))
+            print(f"/api/ledger, the first request: {1000 * seconds(get, fresh + 'api/ledger'):,.0f} ms", flush=True)
         page = stack.enter_context(chromium()).new_page()
         page.goto(url)
 
@@ -95,7 +130,10 @@ def main():
                 show(f"{path}, 20 clients", list(clients.map(seconds, [get] * 200, [url + path[1:]] * 200)))
         show("From publishing to the counter", counted)
         show("From publishing to the quarantine list", listed)
+        while_changing(results, url)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1)
+    main(parser.parse_args().runs)

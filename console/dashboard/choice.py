@@ -16,6 +16,8 @@ class Viewing(NamedTuple):
     """Where the page of records starts."""
     record: str = ""
     """The record that is shown whole."""
+    seek: str = ""
+    """Where the search for that record's match starts."""
     finding: str = ""
     until: str = ""
     """The last crawl in the chart of `finding`."""
@@ -23,6 +25,19 @@ class Viewing(NamedTuple):
     @classmethod
     def of(cls, query: Mapping[str, str]) -> "Viewing":
         return cls(*(query.get(name, "") for name in cls._fields))
+
+    @property
+    def narrowed(self) -> bool:
+        return bool(self.run or self.reason or self.crawl)
+
+    def kept(self, changing: str) -> dict[str, str]:
+        """What stays of this choice when its run, reason or crawl changes: the records start again at the newest."""
+        gone = (changing, "route", "after", "record", "seek")
+        return {name: value for name, value in self._asdict().items() if value and name not in gone}
+
+    def narrow(self, kind: str, name: str) -> str:
+        """The address with this run, reason or crawl."""
+        return Viewing(**self.kept(kind)).link(**{kind: name})
 
     def link(self, **changes: str) -> str:
         """The address of this choice with these changes."""

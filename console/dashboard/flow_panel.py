@@ -5,10 +5,8 @@ from collections import Counter
 from assayline.console.dashboard import charts
 from assayline.console.dashboard.choice import Viewing
 from assayline.console.dashboard.watch import View
+from assayline.ledger.report import flow
 from assayline.ledger.report.flow import GateCounts
-from assayline.ledger.report.shape import (
-    LedgerReport,
-)
 
 _FIRST_GATES = ("validity", "contamination", "difficulty", "coverage")
 _LAST_GATES = ("novelty", "judge")
@@ -19,7 +17,15 @@ def context(view: View, choice: Viewing) -> dict[str, object]:
     judging = Counter[str]()
     for worker in view.workers.values():
         judging.update(worker["judge"] or {})
-    return {"minutes": _minutes(view), "gates": _funnel(view.ledger), "judging": judging}
+    ledger = view.ledger
+    run = (ledger["runs"].get(choice.run) or flow.run({})) if choice.run else None
+    return {
+        "minutes": _minutes(view),
+        "judging": judging,
+        "account": run or ledger,
+        "gates": _funnel((run or ledger)["gates"]),
+        "split": (run or ledger["totals"])["nonunanimous"],
+    }
 
 
 def _minutes(view: View) -> list[charts.Chart]:
@@ -31,11 +37,7 @@ def _minutes(view: View) -> list[charts.Chart]:
     return [charts.by_minute(minutes, last, span) for span in ([15] if age < 15 else [60] if age < 60 else [60, 1440])]
 
 
-def _funnel(ledger: LedgerReport) -> dict[str, GateCounts]:
+def _funnel(gates: dict[str, GateCounts]) -> dict[str, GateCounts]:
     """In the order in which a record meets them."""
-    gates = dict(ledger["gates"])
-    if judged := sum(ledger["buckets"].values()):
-        passed = sum(count for bucket, count in ledger["buckets"].items() if bucket.endswith("_compliant"))
-        gates["judge"] = {"ran": judged, "failed": judged - passed, "skipped": 0}
     order = (*_FIRST_GATES, *sorted(gates.keys() - {*_FIRST_GATES, *_LAST_GATES}), *_LAST_GATES)
     return {gate: gates[gate] for gate in order if gate in gates}

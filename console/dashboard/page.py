@@ -10,9 +10,12 @@ import jinja2
 from markupsafe import Markup
 
 from assayline.console.actions.results import Results
-from assayline.console.dashboard import findings_panel, flow_panel
+from assayline.console.actions.scan_reader import holds_scan
+from assayline.console.dashboard import choice_panel, findings_panel, flow_panel
 from assayline.console.dashboard.choice import Viewing
 from assayline.console.dashboard.health import health
+from assayline.console.dashboard.lookup import Found
+from assayline.console.dashboard.tail import SHOWN
 from assayline.console.dashboard.watch import View, Watch
 from assayline.console.views import finding_words, numbers
 from assayline.schemas.verdict import ROUTES
@@ -22,7 +25,7 @@ _STYLE, _SCRIPT = (
     "\n".join((_FILES / name).read_text("utf-8") for name in names)
     for names in (("page.css", "findings.css", "reading.css", "records.css"), ("idiomorph.min.js", "page.js"))
 )
-_NOTHING = Viewing()
+_NOTHING, _NONE_FOUND = Viewing(), Found({})
 
 
 def _source(inline: str) -> str:
@@ -54,10 +57,14 @@ _templates.filters |= {
 
 def write_html(results: Results, path: Path, flags: str = "") -> None:
     """The page as it is now, as one file that needs no server."""
-    path.write_bytes(render(Watch(results).view(), written=time.time(), flags=flags))
+    path.write_bytes(
+        render(Watch(results).view(), written=time.time(), flags=flags, found=Found({}, scan=holds_scan(results)))
+    )
 
 
-def render(view: View, written: float | None = None, choice: Viewing = _NOTHING, flags: str = "") -> bytes:
+def render(
+    view: View, written: float | None = None, choice: Viewing = _NOTHING, flags: str = "", found: Found = _NONE_FOUND
+) -> bytes:
     """`written` is the time of a page that will not be brought up to date. `flags` end each suggested command."""
     ledger = view.ledger
     page = _templates.get_template("page.html").render(
@@ -69,6 +76,9 @@ def render(view: View, written: float | None = None, choice: Viewing = _NOTHING,
         routes=ROUTES,
         choice=choice,
         say=finding_words,
+        found=found,
+        page_size=SHOWN,
+        **choice_panel.context(ledger, choice),
         **flow_panel.context(view, choice),
         **findings_panel.context(view, choice),
         policy=POLICY,

@@ -17,8 +17,10 @@ from assayline.console.actions.results import Results
 from assayline.console.dashboard import metrics, page
 from assayline.console.dashboard.choice import Viewing
 from assayline.console.dashboard.health import health
+from assayline.console.dashboard.lookup import Found, Lookup
 from assayline.console.dashboard.watch import LEDGER, View, Watch
 from assayline.console.listening import name_in, only_hosts
+from assayline.ledger.report.shape import LedgerReport
 
 _HEADERS = {
     "Content-Security-Policy": f"{page.POLICY}; frame-ancestors 'none'",
@@ -42,17 +44,16 @@ class _Body(NamedTuple):
 class _Resource(Generic[_State]):
     """Made once for each state of its source, and only when it is asked for, however many ask."""
 
-    def __init__(self, source: Callable[[], _State], make: Callable[[_State], bytes], content_type: str) -> None:
-        self._source = source
+    def __init__(self, make: Callable[[_State], bytes], content_type: str) -> None:
         self._make = make
         self._content_type = content_type
         self._made: tuple[_State, _Body] | None = None
         self._lock = asyncio.Lock()
 
-    async def get(self, request: web.Request) -> web.Response:
+    async def get(self, request: web.Request, source: Callable[[], _State]) -> web.Response:
         before = self._made
         async with self._lock:
-            state = self._source()
+            state = source()
             # A request that waited while a body was being made takes that body, even if the state has changed since.
             if self._made is None or (self._made is before and self._made[0] != state):
                 self._made = state, await asyncio.to_thread(self._body, state)
@@ -82,27 +83,33 @@ async def serving(
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
-    ledger = _Resource(lambda: watch.view().ledger, orjson.dumps, "application/json")
+    ledger = _Resource[LedgerReport](orjson.dumps, "application/json")
 
     async def current_ledger(request: web.Request) -> web.Response:
         # The page says beside its figures that they are old. A program would take them for current.
         if why := watch.view().blind.get(LEDGER):
             return web.json_response({"error": f"cannot read the ledger: {why}"}, status=503)
-        return await ledger.get(request)
+        return await ledger.get(request, lambda: watch.view().ledger)
+
+    lookup = Lookup(results)
 
     @lru_cache(_CHOICES)
-    def page_of(choice: Viewing) -> _Resource[View]:
-        return _Resource(watch.view, partial(page.render, choice=choice, flags=flags), "text/html; charset=utf-8")
+    def page_of(choice: Viewing) -> _Resource[tuple[View, Found]]:
+        return _Resource(
+            lambda state: page.render(state[0], choice=choice, flags=flags, found=state[1]), "text/html; charset=utf-8"
+        )
 
     async def chosen_page(request: web.Request) -> web.Response:
-        return await page_of(Viewing.of(request.query)).get(request)
+        choice = Viewing.of(request.query)
+        found = await lookup.found(choice)
+        return await page_of(choice).get(request, lambda: (watch.view(), found))
 
     guarded = names or ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     app = web.Application(middlewares=[only_hosts({"localhost", *map(name_in, names)})] if guarded else [])
     app.on_response_prepare.append(add_headers)
     app.router.add_get("/", chosen_page)
     app.router.add_get("/api/ledger", current_ledger)
-    app.router.add_get("/metrics", _Resource(watch.view, metrics.render, metrics.CONTENT_TYPE).get)
+    app.router.add_get("/metrics", partial(_Resource(metrics.render, metrics.CONTENT_TYPE).get, source=watch.view))
     app.router.add_get("/healthz", check)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

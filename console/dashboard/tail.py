@@ -1,98 +1,171 @@
-"""The newest records that were not accepted, read from the ends of their routes."""
+"""Pages of a route's records, newest first. Those that a later revision replaced are left out."""
 
-from collections.abc import Iterator
+import re
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
-import orjson
-
 from assayline.console.actions.rejects import excerpt
 from assayline.console.actions.results import Results
+from assayline.console.dashboard.backwards import backwards
 from assayline.schemas.envelope import Output, unpack
-from assayline.schemas.errors import BadRecord
-from assayline.schemas.verdict import Route
-from assayline.streams.store import Entry, Positions
+from assayline.schemas.errors import BadRecord, UserError
+from assayline.schemas.verdict import ROUTES, Route
+from assayline.streams.routes import revisions
+from assayline.streams.store import Entry, Log, Positions
 
 REJECTING: tuple[Route, ...] = ("quarantine", "nonunanimous")
 SHOWN = 20
-_KEPT = 100
-"""More than are shown, to stand in for those that a later revision replaces."""
-_FOLDER_BYTES = 16 * 2**20
-"""A folder's positions are bytes. This holds the largest record."""
+_MOST_RECORDS, _MOST_BYTES = 50_000, 64 * 2**20
+"""How much of a route is searched for one page."""
 _TEXT, _LIST = 300, 12
+_POSITION = r"(\d{1,9})-(\d{1,18})"
 
 
 class Rejected(NamedTuple):
-    """A record that was not accepted, shortened for the page."""
+    """A record, shortened for the page."""
 
-    order: tuple[int, int]
+    place: str
+    """Its route, partition and offset."""
     uid: str
     revision: int
     id: str
+    run: str
     crawl: str
     reasons: list[tuple[str, str]]
     votes: list[str]
     excerpt: str
     answer: str
     """The start of the response that the judge voted on."""
+    after: str = ""
+    """Where the records that follow it start."""
+
+
+class Wanted(NamedTuple):
+    """Which records. A part that is empty leaves none out."""
+
+    route: Route
+    run: str = ""
+    reason: str = ""
+    crawl: str = ""
+    after: str = ""
+    id: str | None = None
+    suite: str = ""
+    most: int = SHOWN
+
+
+class Page(NamedTuple):
+    records: list[Rejected]
+    older: str
+    """Where the search goes on. Empty once it has reached the route's start."""
+    ends: Positions
+    """Where it began."""
 
 
 class Tail:
-    """Follows the ends of the two rejecting routes."""
+    """Searches the routes. It is for one thread at a time."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, recheck: float = 0) -> None:
+        """It asks where the routes end at most once in `recheck` seconds."""
         self._results = results
-        self._kept: dict[Route, list[Rejected]] = {route: [] for route in REJECTING}
-        self._read: dict[Route, Positions] = {route: {} for route in REJECTING}
-        self._marks_read: Positions = {}
+        self._recheck = recheck
+        self._due = 0.0
+        self._ends: dict[Log, Positions] = {"revisions": {}}
+        self._standing: dict[str, int] = {}
+        self._newest: dict[Route, Page] = {}
 
     def newest(self) -> dict[Route, list[Rejected]]:
-        """Newest first. A call that fails leaves nothing half read."""
-        results = self._results
-        # Read the end of the revision marks first. Each mark before it replaces an output that is already readable.
-        marks = results.call(results.store.ends("revisions", settled=True))
-        ends = {route: results.call(results.store.ends(route, settled=True)) for route in REJECTING}
-        kept = dict(self._kept)
-        for route in REJECTING:
-            for part in self._new(route, ends[route]):
-                kept[route] = sorted([*kept[route], *part], reverse=True)[:_KEPT]
-        standing = {record.uid: 0 for records in kept.values() for record in records}
-        for chunk in results.each(results.store.read("revisions", self._marks_read, marks)):
-            for mark in (orjson.loads(entry.value) for entry in chunk.entries):
-                if mark["uid"] in standing:
-                    standing[mark["uid"]] = max(standing[mark["uid"]], mark.get("decided", 0))
-        self._kept = {
-            route: [record for record in kept[route] if record.revision >= standing[record.uid]] for route in kept
-        }
-        self._read, self._marks_read = ends, marks
-        return {route: records[:SHOWN] for route, records in self._kept.items()}
+        """The first page of each rejecting route. A call that fails leaves nothing half read."""
+        self.catch_up(REJECTING)
+        self._newest = {route: self.page(Wanted(route), self._newest.get(route)) for route in REJECTING}
+        return {route: page.records for route, page in self._newest.items()}
 
-    def _new(self, route: Route, ends: Positions) -> Iterator[list[Rejected]]:
-        results, read = self._results, self._read[route]
-        if ends == read:
+    def catch_up(self, routes: tuple[Route, ...] = ROUTES) -> None:
+        if time.monotonic() < self._due:
             return
-        oldest = results.call(results.store.starts(route))
-        known = {partition: max(start, read.get(partition, 0)) for partition, start in oldest.items()}
-        # Every transaction takes an offset of its own.
-        window = 2 * _KEPT if results.live else _FOLDER_BYTES
-        starts = {partition: max(known[partition], end - window) for partition, end in ends.items()}
-        cut_line = None if results.live or starts == known else starts[0]
-        for chunk in results.each(results.store.read(route, starts, ends)):
-            yield [self._summary(entry) for entry in chunk.entries[-_KEPT:] if entry.offset != cut_line]
+        call, store = self._results.call, self._results.store
+        # The end of the revision marks comes first. Each mark before it replaces an output that is already readable.
+        logs: tuple[Log, ...] = ("revisions", *routes)
+        ends = {log: call(store.ends(log, settled=True)) for log in logs}
+        self._standing |= call(revisions(store, "decided", ends["revisions"], self._ends["revisions"]))
+        self._ends, self._due = ends, time.monotonic() + self._recheck
 
-    def _summary(self, entry: Entry) -> Rejected:
+    def stands(self, uid: str, revision: int) -> bool:
+        return revision >= self._standing.get(uid, 0)
+
+    def page(self, wanted: Wanted, before: Page | None = None) -> Page:
+        """Given the same page as it was `before`, this reads only what has been written since."""
+        ends = self._ends[wanted.route]
+        if wanted.after:
+            ends = _positions(wanted.after, ends)
+        if before and all(self.stands(record.uid, record.revision) for record in before.records):
+            if before.ends == ends:
+                return before
+            new = self._search(wanted, before.ends, ends)
+            if new.older:
+                return new
+            records = [*new.records, *before.records]
+            older = records[wanted.most - 1].after if len(records) > wanted.most else before.older
+            return Page(records[: wanted.most], older, ends)
+        return self._search(wanted, {}, ends)
+
+    def at(self, place: str) -> Output:
+        """The output at a record's `place`."""
+        results = self._results
+        for route in ROUTES:
+            if found := re.fullmatch(f"{route}-{_POSITION}", place):
+                partition, offset = map(int, found.groups())
+                if offset < results.call(results.store.ends(route, settled=True)).get(partition, 0):
+                    chunks = list(results.each(results.store.read(route, {partition: offset}, {partition: offset + 1})))
+                    with suppress(UserError, IndexError):
+                        return unpack(chunks[0].entries[0].value)
+        raise UserError("there is no record at this address")
+
+    def _search(self, wanted: Wanted, since: Positions, ends: Positions) -> Page:
+        """One bounded step. This is the only place that looks through a route."""
+        results = self._results
+        oldest = results.call(results.store.starts(wanted.route))
+        starts = {partition: max(start, since.get(partition, 0)) for partition, start in oldest.items()}
+        records: list[Rejected] = []
+        reached, size = dict(ends), 0
+        steps = backwards(results, wanted.route, starts, ends, lambda *read: self._summary(wanted, *read))
+        for count, step in enumerate(steps):
+            full = len(records) == wanted.most
+            if (full and step.kept) or count >= _MOST_RECORDS or size >= _MOST_BYTES:
+                return Page(records, _cursor(reached), ends)
+            reached[step.partition] = step.offset
+            size += step.size
+            if step.kept:
+                records.append(step.kept._replace(after=_cursor(reached)))
+        return Page(records, "", ends)
+
+    def _summary(self, wanted: Wanted, partition: int, entry: Entry) -> Rejected | None:
         output = unpack(entry.value)
+        if not self._holds(wanted, output):
+            return None
         verdict = output.verdict
         return Rejected(
-            (getattr(entry, "timestamp", 0), entry.offset),  # Only Kafka has several partitions, and times.
+            f"{wanted.route}-{partition}-{entry.offset}",
             verdict["uid"],
             verdict["revision"],
             verdict["id"][:_TEXT],
+            verdict["run_id"],
             verdict["crawl"],
-            [(reason["code"][:_TEXT], reason["message"][:_TEXT]) for reason in verdict["reasons"][:_LIST]],
+            [(reason["code"], reason["message"][:_TEXT]) for reason in verdict["reasons"][:_LIST]],
             verdict["judge"]["votes"][:_LIST] if verdict["judge"] else [],
             excerpt(self._results, output),
             self._answer(output)[:_TEXT] if verdict["judge"] else "",
+        )
+
+    def _holds(self, wanted: Wanted, output: Output) -> bool:
+        verdict = output.verdict
+        return (
+            wanted.run in ("", verdict["run_id"])
+            and wanted.crawl in ("", verdict["crawl"])
+            and wanted.id in (None, verdict["id"])
+            and (not wanted.reason or any(reason["code"] == wanted.reason for reason in verdict["reasons"]))
+            and self.stands(verdict["uid"], verdict["revision"])
+            and (not wanted.suite or wanted.suite == suite_of(self._results, output))
         )
 
     def _answer(self, output: Output) -> str:
@@ -100,3 +173,20 @@ class Tail:
             turns = self._results.record(output).example.turns
             return next((turn.text for turn in reversed(turns) if turn.role == "assistant"), "")
         return ""
+
+
+def suite_of(results: Results, output: Output) -> str:
+    with suppress(BadRecord):
+        return results.record(output).name("suite")
+    return ""
+
+
+def _cursor(positions: Positions) -> str:
+    return ".".join(f"{partition}-{offset}" for partition, offset in positions.items())
+
+
+def _positions(cursor: str, ends: Positions) -> Positions:
+    positions = {int(partition): int(offset) for partition, offset in re.findall(_POSITION, cursor)}
+    if _cursor(positions) != cursor or not positions.keys() <= ends.keys():
+        raise UserError("there is no page of records at this address")
+    return {partition: min(offset, ends[partition]) for partition, offset in positions.items()}

@@ -89,7 +89,9 @@ def test_what_stops_it_from_starting_is_named(cli):
 
 async def test_many_requests_at_once_make_the_page_once():
     states, made = iter(range(1000)), []
-    resource = _Resource(lambda: next(states), lambda state: made.append(state) or b"page", "text/html")
-    responses = await asyncio.gather(*(resource.get(make_mocked_request("GET", "/")) for _ in range(50)))
+    resource = _Resource(lambda state: made.append(state) or b"page", "text/html")
+    responses = await asyncio.gather(
+        *(resource.get(make_mocked_request("GET", "/"), lambda: next(states)) for _ in range(50))
+    )
     assert [response.body for response in responses] == [b"page"] * 50
     assert made == [0]

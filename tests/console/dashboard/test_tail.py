@@ -7,9 +7,10 @@ import pytest
 
 from assayline.console.actions.results import create_results, open_results
 from assayline.console.dashboard import tail
-from assayline.console.dashboard.tail import SHOWN, Tail
+from assayline.console.dashboard.tail import SHOWN, Tail, Wanted
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import pack
+from assayline.schemas.errors import UserError
 from assayline.streams.routes import revision_mark
 from assayline.streams.store import Writes
 from tests.console.dashboard.serving import eventually
@@ -28,12 +29,13 @@ def results(request, tmp_path, monkeypatch):
         yield results
 
 
-def decide(results, *decisions, raw=b'{"text": "t"}', parsed=True):
+def decide(results, *decisions, raw=b'{"text": "t"}', parsed=True, partitions=1):
     writes = Writes()
     for uid, revision, route in decisions:
         verdict = {"version": 1, "id": uid, "uid": uid, "revision": revision, "crawl": "c", "judge": None}
+        verdict["run_id"] = f"r{int(uid) % 3}"
         verdict["reasons"] = [{"code": "a.b", "message": "m" * 1000}]
-        writes.logs[route, 0].append((None, pack(verdict, raw, parsed), ()))
+        writes.logs[route, int(uid) % partitions].append((None, pack(verdict, raw, parsed), ()))
         if revision:
             writes.logs["revisions", 0].append(revision_mark(uid, "decided", revision))
     results.commit(writes)
@@ -65,7 +67,6 @@ def test_it_shows_the_newest_that_stand(results):
 
 
 def test_it_reads_only_the_end_of_a_long_route(results, monkeypatch):
-    monkeypatch.setattr(tail, "_FOLDER_BYTES", 200_001)
     decide(results, *((str(n), 0, "quarantine") for n in range(3000)), raw=b"\xff" + b"x" * 400, parsed=False)
     read, seen = results.store.read, []
 
@@ -84,3 +85,32 @@ def test_it_reads_only_the_end_of_a_long_route(results, monkeypatch):
     seen.clear()
     assert reader.newest()["quarantine"] == newest
     assert seen == []
+
+
+def test_pages_give_every_record_of_a_run_once_in_bounded_steps(results, monkeypatch):
+    monkeypatch.setattr(tail, "_MOST_RECORDS", 50)
+    reader, first, wanted = Tail(results), None, Wanted("quarantine", run="r1")
+    for numbers, raw in ((range(400), b"{}"), (range(400, 403), b'{"text": "%s"}' % (b"x" * 300_000))):
+        decide(results, *((str(n), 0, "quarantine") for n in numbers), raw=raw, partitions=4 if results.live else 1)
+        decide(results, (str(numbers[0] + 1), 1, "accepted"))
+        reader.catch_up()
+        first = reader.page(wanted, first)
+    pages = [first]
+    while pages[-1].older:
+        pages.append(reader.page(wanted._replace(after=pages[-1].older)))
+    records = [record for page in pages for record in page.records]
+    assert sorted(int(record.uid) for record in records) == list(range(4, 403, 3))
+    assert len(pages) >= 8
+    assert [reader.at(record.place).verdict["uid"] for record in records[::40]] == [r.uid for r in records[::40]]
+
+
+def test_an_address_that_leads_nowhere_is_refused(results):
+    decide(results, ("1", 0, "quarantine"))
+    reader = Tail(results)
+    reader.catch_up()
+    for place in ("", "ledger-0-0", "quarantine-0-1", "quarantine-99-0", "quarantine-0-999999"):
+        with pytest.raises(UserError, match="no record at this address"):
+            reader.at(place)
+    for after in ("x", "99-1", "0--1"):
+        with pytest.raises(UserError, match="no page of records"):
+            reader.page(Wanted("quarantine", after=after))
