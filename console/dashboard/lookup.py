@@ -71,7 +71,7 @@ class _Search(Generic[Value]):
 class Lookup:
     def __init__(self, results: Results) -> None:
         self._results = results
-        self._store_id = results.store.id
+        self._folder_id = None if results.live else results.store.id
         self._scan = holds_scan(results)
         self._tail = Tail(results, _RECHECK)
         self._turn = threading.Lock()
@@ -91,7 +91,7 @@ class Lookup:
         def in_turn(before: Value | None) -> Value:
             with self._turn:
                 self._tail.catch_up()
-                if self._results.store.id != self._store_id:
+                if self._folder_id and self._results.store.id != self._folder_id:
                     raise UserError("the folder now holds another run")
                 return find(before)
 

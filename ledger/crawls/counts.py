@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +89,9 @@ class CrawlCounts:
     They are read at one moment. If the table is too large for one read, its later crawls are read a little later.
     """
 
-    def __init__(self, cells: Cells, also: Sequence[str] = (), *, guarded_only: bool = False) -> None:
+    def __init__(
+        self, cells: Cells, also: Sequence[str] = (), *, guarded_only: bool = False, but_runs: Container[str] = ()
+    ) -> None:
         self._cells = cells
         index = Contents.read(cells)
         # The second read needs the names of rows from the first. If they change in between, it is tried again.
@@ -99,7 +101,7 @@ class CrawlCounts:
             at_once = max(1, _CELLS_AT_ONCE // (3 * len(index.rows["series"]) + 20))
             runs = () if guarded_only else index.rows["runs"]
             first = [f"crawl:{crawl}" for crawl in self.crawls[:at_once]]
-            names = [*INDEX, *also, *first, *(f"run:{run}" for run in runs)]
+            names = [*INDEX, *also, *first, *(f"run:{run}" for run in runs if run not in but_runs)]
             self.rows = dict(zip(names, cells.read(names), strict=True))
             before, index = index, Contents(self.rows)
             if (before.records.keys(), before.closed, len(before.rows["runs"])) == (

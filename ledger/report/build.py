@@ -1,6 +1,6 @@
 """Builds the ledger's report. Ratios and intervals are worked out here, from cells."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 from assayline.ledger.crawls.counts import CrawlCounts, Series, crawl_order
@@ -47,14 +47,15 @@ def report(
     bootstrap: bool = False,
     newest: int | None = None,
     hosts_of: str | None = None,
+    known_runs: Mapping[str, flow.RunReport] = {},
 ) -> LedgerReport:
     """`union` names findings to report together, beside the unions that are always there.
 
     Each finding's list of crawls makes up most of a large report. `newest` cuts it short, and changes no figure.
     Top hosts take a read of a finding's whole sample. They are given for `hosts_of`, or else for the findings with
-    most hits, unless the report is cut short.
+    most hits, unless the report is cut short. `known_runs` have not changed since an earlier report, and are not read.
     """
-    counts = CrawlCounts(cells, also=("minutes", *labels.ROWS, *unions.ROWS))
+    counts = CrawlCounts(cells, also=("minutes", *labels.ROWS, *unions.ROWS), but_runs=known_runs)
     book, patterns, rubric = labels.LabelBook(counts.rows), unions.Patterns(counts), config.ledger.rubric
     guards, totals = list(counts.guards()), counts.rows["totals"]
     findings = {
@@ -92,9 +93,9 @@ def report(
         "buckets": flow.buckets(totals),
         "votes": flow.votes(totals),
         "runs": {
-            run: flow.run(counts.rows[f"run:{run}"])
+            run: known_runs.get(run) or flow.run(counts.rows[f"run:{run}"])
             for run in sorted(counts.rows["runs"], key=crawl_order)
-            if f"run:{run}" in counts.rows
+            if run in known_runs or f"run:{run}" in counts.rows
         },
         "spend": flow.spend(totals),
     }

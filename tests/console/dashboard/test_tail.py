@@ -7,7 +7,10 @@ import pytest
 
 from assayline.console.actions.results import create_results, open_results
 from assayline.console.dashboard import tail
+from assayline.console.dashboard.reporter import Reporter
 from assayline.console.dashboard.tail import SHOWN, Tail, Wanted
+from assayline.ledger.log.sums import counts_events
+from assayline.ledger.report.build import report
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import pack
 from assayline.schemas.errors import UserError
@@ -23,6 +26,7 @@ def results(request, tmp_path, monkeypatch):
     else:
         stack = request.getfixturevalue("stack")
         monkeypatch.setenv("ASSAYLINE_KAFKA", stack.kafka)
+        monkeypatch.setenv("ASSAYLINE_REDIS", stack.redis)
         (tmp_path / "c.yaml").write_text(f"name: tail-{uuid.uuid4().hex[:8]}")
         opened = open_results(tmp_path / "c.yaml", None, create=True)
     with opened as results:
@@ -114,3 +118,15 @@ def test_an_address_that_leads_nowhere_is_refused(results):
     for after in ("x", "99-1", "0--1"):
         with pytest.raises(UserError, match="no page of records"):
             reader.page(Wanted("quarantine", after=after))
+
+
+def test_a_report_that_reuses_unchanged_runs_equals_a_new_one(results):
+    random, reporter, before = Random(2), Reporter(results), {}
+    changes = [{"accepted": 2}, {"accepted": -1, "quarantine": 1, "reason:a.b": 1}, {"judge:calls": 3}]
+    for _ in range(10):
+        changed = {f"r{n}" for n in random.sample(range(8), 3)}
+        results.append(counts_events([("runs", run, random.choice(changes)) for run in sorted(changed)], {}, 0))
+        ledger = reporter.report(results.cells(), 0)
+        assert ledger == report(results.cells(), results.config, 0)
+        assert all(ledger["runs"][run] is before[run] for run in before.keys() - changed)
+        before = ledger["runs"]
