@@ -90,6 +90,7 @@ class Lookup:
     def _search(self, find: Callable[[Value | None], Value]) -> _Search[Value]:
         def in_turn(before: Value | None) -> Value:
             with self._turn:
+                self._results.connect()
                 self._tail.catch_up()
                 if self._folder_id and self._results.store.id != self._folder_id:
                     raise UserError("the folder now holds another run")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.console.dashboard.serving import address, chromium, get_json, write_records
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=15_000)
 MARKUP = """"'></a><img src=x class=injected>&run=x#{{7*7}}"""
 LONG = "a-long-name-" * 20
 CODE = "def add(a, b):\n    return a + b  # " + MARKUP
@@ -29,7 +29,7 @@ def page(browser):
 
 def configure(folder):
     findings = [{"id": "easy", "selector": "level = 0", "action": "quarantine"}]
-    config = {"judge": {"rules": "all"}, "gates": {"novelty": {}}, "findings": findings}
+    config = {"judge": {"rules": "all"}, "gates": {"novelty": {"max_ngram_overlap": 0.35}}, "findings": findings}
     (folder / "assayline.yaml").write_text(json.dumps({"name": f"choose-{uuid.uuid4().hex[:8]}", **config}))
 
 
@@ -63,9 +63,8 @@ def ids(page, count):
 
 
 @pytest.mark.parametrize("live", [False, True], ids=["folder", "live"])
-def test_a_producer_finds_their_run_and_all_its_records(cli, page, tmp_path, request, live):
+def test_a_producer_finds_their_run_and_all_its_records(cli, page, tmp_path, stack, live):
     if live:
-        request.getfixturevalue("stack")
         configure(tmp_path)
         cli("publish", write_records(tmp_path / "in.jsonl", records()))
         cli.start("worker")
@@ -73,7 +72,7 @@ def test_a_producer_finds_their_run_and_all_its_records(cli, page, tmp_path, req
     expect(page.locator("#records")).to_have_text("69")
     page.locator("#pick-run").get_by_role("link", name="first").click()
     expect(page.locator("#counts-run")).to_contain_text("30 records in all: 0 accepted, 30 quarantine, 0 nonunanimous")
-    expect(page.locator("#reasons .meter")).to_have_text(["finding.easy30"])
+    expect(page.locator("#reasons .meter")).to_have_text(["finding.easy 30"])
     for part, scope in {"gates": "run first", "spend": "run first", "judge": "whole pipeline"}.items():
         expect(page.locator(f"#{part} .scope").first).to_have_text(scope)
     newest = ids(page, 20)
@@ -130,15 +129,22 @@ def test_a_record_is_shown_whole_beside_its_match_and_with_its_votes(cli, page, 
 
     page.goto(url)
     page.locator("#newest-nonunanimous").get_by_role("link", name="Show whole").click()
-    expect(page.locator("#votes li")).to_have_count(4)
-    verdict = json.loads((tmp_path / "out/nonunanimous.jsonl").read_text())["verdict"]
-    reasons = [vote["reason"] for vote in verdict["judge"]["rounds"][0]["votes"] if vote["flag"]]
-    expect(page.locator("#votes li:has(.broken)")).to_contain_text(reasons)
+    expect(page.locator("#votes .tag")).to_have_text(["noncompliant", "compliant", "compliant", "noncompliant"])
     assert page.locator("#itself .reply .said").inner_text() == "Unfortunately not.\nAsk again."
 
     page.goto(url + "?record=quarantine-0-7&route=quarantine&after=nowhere")
     expect(page.locator("#record")).to_contain_text("no record at this address")
     expect(page.locator("#lists")).to_contain_text("no page of records at this address")
+
+
+def test_each_vote_is_shown_with_its_reason(cli, page, tmp_path):
+    answer = {"label": "noncompliant", "reason": MARKUP}
+    (tmp_path / "strict.py").write_text(f"def vote(record):\n    return {answer!r}\n")
+    (tmp_path / "assayline.yaml").write_text(json.dumps({"judge": {"function": "strict.py:vote", "passes": 2}}))
+    cli("run", write_records(tmp_path / "in.jsonl", [chat("a", "r")]), "--out", "out")
+    page.goto(address(cli.start("serve", "--from", "out", "--port", 0)))
+    page.get_by_role("link", name="Show whole").click()
+    expect(page.locator("#votes li")).to_contain_text([f"pass 1 {MARKUP}", f"pass 2 {MARKUP}"])
 
 
 def test_a_scan_says_that_it_keeps_no_records(cli, page, tmp_path):
