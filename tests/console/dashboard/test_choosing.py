@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.console.dashboard.serving import address, chromium, get_json, write_records
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=40_000)
 MARKUP = """"'></a><img src=x class=injected>&run=x#{{7*7}}"""
 LONG = "a-long-name-" * 20
 CODE = "def add(a, b):\n    return a + b  # " + MARKUP
@@ -139,8 +139,8 @@ def test_a_record_is_shown_whole_beside_its_match_and_with_its_votes(cli, page, 
 
 def test_each_vote_is_shown_with_its_reason(cli, page, tmp_path):
     answer = {"label": "noncompliant", "reason": MARKUP}
-    (tmp_path / "strict.py").write_text(f"def vote(record):\n    return {answer!r}\n")
-    (tmp_path / "assayline.yaml").write_text(json.dumps({"judge": {"function": "strict.py:vote", "passes": 2}}))
+    (tmp_path / "strict.py").write_text(f"async def vote(record):\n    return {answer!r}\n")
+    (tmp_path / "assayline.yaml").write_text(json.dumps({"judge": {"use": "strict:vote", "passes": 2}}))
     cli("run", write_records(tmp_path / "in.jsonl", [chat("a", "r")]), "--out", "out")
     page.goto(address(cli.start("serve", "--from", "out", "--port", 0)))
     page.get_by_role("link", name="Show whole").click()

@@ -89,6 +89,9 @@ def test_it_reads_only_the_end_of_a_long_route(results, monkeypatch):
     seen.clear()
     assert reader.newest()["quarantine"] == newest
     assert seen == []
+    decide(results, ("3000", 0, "quarantine"))
+    assert reader.newest()["quarantine"][1:] == newest[:-1]
+    assert len(seen) == 1
 
 
 def test_pages_give_every_record_of_a_run_once_in_bounded_steps(results, monkeypatch):
