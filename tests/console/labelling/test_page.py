@@ -237,7 +237,9 @@ def test_two_people_see_nothing_of_each_other(cli, scanned, join, overlap):
             seen.append(number(page))
             press(page, key)
     expect(bob.locator("#finished")).to_be_visible()
-    assert responses and not any(re.search("private remark|Ann|defect", each.text()) for each in responses)
+    assert responses and not any(
+        re.search("private remark|Ann|(?<!Yes means )defect", each.text()) for each in responses
+    )
     labels = farm(scanned)["labels"]
     assert len(set(seen)) == labels["labelled"] == 4 and labels["batches"] == 1
     assert len(labels["disputed"]) == 4 * overlap
