@@ -59,12 +59,14 @@ def ledger(
 def _write_page(results: "Results", path: Path, finding: str | None, flags: str) -> int:
     import time
 
+    from assayline.console.actions.scan_reader import holds_scan
     from assayline.console.dashboard.choice import Viewing
+    from assayline.console.dashboard.lookup import Found
     from assayline.console.dashboard.page import render
     from assayline.console.dashboard.watch import Watch
 
-    view, choice = Watch(results).view(), Viewing(finding=finding or "")
-    return path.write_bytes(render(view, written=time.time(), choice=choice, flags=flags))
+    view, choice, found = Watch(results).view(), Viewing(finding=finding or ""), Found({}, scan=holds_scan(results))
+    return path.write_bytes(render(view, written=time.time(), choice=choice, flags=flags, found=found))
 
 
 def _compare(
