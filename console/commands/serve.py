@@ -18,7 +18,7 @@ def serve(
     from_dir: FromDir = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 takes any free port.")] = _PORT,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Whoever can reach this address can read rejected records.")
+        str, typer.Option(metavar="ADDRESS", help="Whoever can reach this address can read the records.")
     ] = "127.0.0.1",
     allow_host: Annotated[
         list[str] | None,

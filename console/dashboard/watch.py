@@ -35,7 +35,7 @@ class View(NamedTuple):
 
     live: bool
     minute: int
-    """The start of the present minute, in Unix time."""
+    """The start of the last minute that the ledger covers, in Unix time."""
     ledger: LedgerReport
     rate: float | None
     """Records a second, over the last ten. None without a readable ledger and a running worker."""
@@ -146,7 +146,7 @@ class Watch:
         workers = {} if WORKERS in blind else self._workers.value
         return View(
             self._results.live,
-            int(time.time()) // 60 * 60,
+            int(old.get(LEDGER, time.time())) // 60 * 60,
             self._ledger.value,
             self._rate if workers and LEDGER not in blind else None,
             self._rejected.value,

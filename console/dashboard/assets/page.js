@@ -34,9 +34,9 @@ function holdScroll(box, boxes) {
   };
 }
 
-// What is open, typed or picked is the viewer's, whatever the server sends.
+// What is open or typed is the viewer's, whatever the server sends.
 const isViewers = (attribute, element) =>
-  attribute === "open" || attribute === "selected" || (attribute === "value" && element.matches("input"));
+  attribute === "open" || (attribute === "value" && element.matches("input:not([type=hidden])"));
 
 function show(fresh) {
   const scrolls = (box) => box.scrollHeight > box.clientHeight && getComputedStyle(box).overflowY !== "visible";
