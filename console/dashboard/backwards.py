@@ -14,7 +14,7 @@ _FIRST_OFFSETS, _FIRST_BYTES = 64, 2**16
 _WINDOW_BYTES = 2**21
 
 
-class Step(NamedTuple, Generic[Kept]):
+class Visited(NamedTuple, Generic[Kept]):
     """One output that was read."""
 
     time: int
@@ -26,7 +26,7 @@ class Step(NamedTuple, Generic[Kept]):
 
 def backwards(
     results: Results, route: Route, starts: Positions, ends: Positions, keep: Callable[[int, Entry], Kept]
-) -> Iterator[Step[Kept]]:
+) -> Iterator[Visited[Kept]]:
     """Newest first. Of each entry only what `keep` makes of it, given its partition, stays in memory."""
     partitions = (_partition(results, route, number, starts[number], end, keep) for number, end in ends.items())
     return heapq.merge(*partitions, key=lambda step: step.time, reverse=True)
@@ -34,14 +34,14 @@ def backwards(
 
 def _partition(
     results: Results, route: Route, partition: int, floor: int, end: int, keep: Callable[[int, Entry], Kept]
-) -> Iterator[Step[Kept]]:
+) -> Iterator[Visited[Kept]]:
     window = _FIRST_OFFSETS if results.live else _FIRST_BYTES
     while end > floor:
         start = max(floor, end - window)
         cut_line = start if start > floor and not results.live else None
         steps = [
             # Only Kafka has several partitions, and times.
-            Step(getattr(entry, "timestamp", 0), partition, entry.offset, len(entry.value), keep(partition, entry))
+            Visited(getattr(entry, "timestamp", 0), partition, entry.offset, len(entry.value), keep(partition, entry))
             for chunk in results.each(results.store.read(route, {partition: start}, {partition: end}))
             for entry in chunk.entries
             if entry.offset != cut_line

@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import holds_scan
 from assayline.console.dashboard.choice import Viewing
-from assayline.console.dashboard.tail import REJECTING, Page, Tail, Wanted
+from assayline.console.dashboard.tail import REJECTING, RecordPage, Tail, Wanted
 from assayline.console.dashboard.whole import Whole, whole
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import ROUTES, Route
@@ -26,7 +26,7 @@ _PATIENCE = 1
 """A search that takes more seconds than this goes on, and the page shows its result on a later update."""
 
 
-class Answer(NamedTuple, Generic[Value]):
+class SearchResult(NamedTuple, Generic[Value]):
     """Neither is there while the first search runs."""
 
     value: Value | None = None
@@ -36,8 +36,8 @@ class Answer(NamedTuple, Generic[Value]):
 class Found(NamedTuple):
     """What a choice asks for beyond the readings that everyone shares."""
 
-    pages: dict[Route, Answer[Page]]
-    record: Answer[Whole] | None = None
+    pages: dict[Route, SearchResult[RecordPage]]
+    record: SearchResult[Whole] | None = None
     scan: bool = False
 
 
@@ -46,11 +46,11 @@ class _Search(Generic[Value]):
 
     def __init__(self, find: Callable[[Value | None], Value]) -> None:
         self._find = find
-        self._answer = Answer[Value]()
+        self._answer = SearchResult[Value]()
         self._done: asyncio.Future[None] | None = None
         self._began = 0.0
 
-    async def answer(self) -> Answer[Value]:
+    async def answer(self) -> SearchResult[Value]:
         if self._done is None or (self._done.done() and time.monotonic() > self._began + _RECHECK):
             done = Future[None]()
             self._done, self._began = asyncio.wrap_future(done), time.monotonic()
@@ -60,7 +60,7 @@ class _Search(Generic[Value]):
 
     def _run(self, done: Future[None]) -> None:
         try:
-            self._answer = Answer(self._find(self._answer.value))
+            self._answer = SearchResult(self._find(self._answer.value))
         except Exception as error:
             if str(error) != self._answer.problem and not isinstance(error, UserError | OSError):
                 logger.warning("cannot read the records: %s", error, exc_info=True)

@@ -54,7 +54,7 @@ class Wanted(NamedTuple):
     most: int = SHOWN
 
 
-class Page(NamedTuple):
+class RecordPage(NamedTuple):
     records: list[Rejected]
     older: str
     """Where the search goes on. Empty once it has reached the route's start."""
@@ -72,7 +72,7 @@ class Tail:
         self._due = 0.0
         self._ends: dict[Log, Positions] = {"revisions": {}}
         self._standing: dict[str, int] = {}
-        self._newest: dict[Route, Page] = {}
+        self._newest: dict[Route, RecordPage] = {}
 
     def newest(self) -> dict[Route, list[Rejected]]:
         """The first page of each rejecting route. A call that fails leaves nothing half read."""
@@ -93,7 +93,7 @@ class Tail:
     def stands(self, uid: str, revision: int) -> bool:
         return revision >= self._standing.get(uid, 0)
 
-    def page(self, wanted: Wanted, before: Page | None = None) -> Page:
+    def page(self, wanted: Wanted, before: RecordPage | None = None) -> RecordPage:
         """Given the same page as it was `before`, this reads only what has been written since."""
         ends = self._ends[wanted.route]
         if wanted.after:
@@ -106,7 +106,7 @@ class Tail:
                 return new
             records = [*new.records, *before.records]
             older = records[wanted.most - 1].after if len(records) > wanted.most else before.older
-            return Page(records[: wanted.most], older, ends)
+            return RecordPage(records[: wanted.most], older, ends)
         return self._search(wanted, {}, ends)
 
     def at(self, place: str) -> Output:
@@ -121,7 +121,7 @@ class Tail:
                         return unpack(chunks[0].entries[0].value)
         raise UserError("there is no record at this address")
 
-    def _search(self, wanted: Wanted, since: Positions, ends: Positions) -> Page:
+    def _search(self, wanted: Wanted, since: Positions, ends: Positions) -> RecordPage:
         """One bounded step. This is the only place that looks through a route."""
         results = self._results
         oldest = results.call(results.store.starts(wanted.route))
@@ -132,12 +132,12 @@ class Tail:
         for count, step in enumerate(steps):
             full = len(records) == wanted.most
             if (full and step.kept) or count >= _MOST_RECORDS or size >= _MOST_BYTES:
-                return Page(records, _cursor(reached), ends)
+                return RecordPage(records, _cursor(reached), ends)
             reached[step.partition] = step.offset
             size += step.size
             if step.kept:
                 records.append(step.kept._replace(after=_cursor(reached)))
-        return Page(records, "", ends)
+        return RecordPage(records, "", ends)
 
     def _summary(self, wanted: Wanted, partition: int, entry: Entry) -> Rejected | None:
         output = unpack(entry.value)

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 from assayline.console.actions.results import Results
 from assayline.console.dashboard.reading import Block, blocks
-from assayline.console.dashboard.tail import Page, Tail, Wanted, suite_of
+from assayline.console.dashboard.tail import RecordPage, Tail, Wanted, suite_of
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.verdict import VerdictDict
 
 
-class Match(NamedTuple):
+class Original(NamedTuple):
     """The accepted record that another one duplicates."""
 
     id: str
-    search: Page
+    search: RecordPage
     blocks: list[Block]
     """Empty if this step of the search did not find it."""
 
@@ -24,7 +24,7 @@ class Whole(NamedTuple):
     blocks: list[Block]
     raw: str
     replaced: bool
-    match: Match | None
+    match: Original | None
 
 
 def whole(results: Results, tail: Tail, place: str, seek: str, before: Whole | None) -> Whole:
@@ -44,11 +44,11 @@ def _blocks(results: Results, output: Output) -> list[Block]:
     return blocks(record.data, record.mapped)
 
 
-def _match(results: Results, tail: Tail, output: Output, seek: str) -> Match | None:
+def _match(results: Results, tail: Tail, output: Output, seek: str) -> Original | None:
     # Contamination names an item of a benchmark, which its message quotes.
     ids = (reason.get("match") for reason in output.verdict["reasons"] if "benchmark" not in reason)
     id = next((id for id in ids if isinstance(id, str)), None)
     if id is None:
         return None
     search = tail.page(Wanted("accepted", after=seek, id=id, suite=suite_of(results, output), most=1))
-    return Match(id, search, _blocks(results, tail.at(search.records[0].place)) if search.records else [])
+    return Original(id, search, _blocks(results, tail.at(search.records[0].place)) if search.records else [])

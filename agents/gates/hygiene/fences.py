@@ -7,17 +7,17 @@ _FENCE = re.compile(r"(```+|~~~+)([\w+#.-]*)([ \t\r]*\n)?")
 _LINE_OPENING = re.compile(r"\n[ \t>]*\Z")
 
 
-class Block(NamedTuple):
+class FencedBlock(NamedTuple):
     start: int
     end: int
     closed: bool
 
 
-def blocks_in(text: str) -> list[Block]:
+def blocks_in(text: str) -> list[FencedBlock]:
     if "```" not in text and "~~~" not in text:
         return []
     text = f"\n{text}\n"
-    blocks, opening, start, nested = list[Block](), "", 0, 0
+    blocks, opening, start, nested = list[FencedBlock](), "", 0, 0
     for found in _FENCE.finditer(text):
         fence, language, ends_line = found.groups()
         at = found.start()
@@ -35,9 +35,9 @@ def blocks_in(text: str) -> list[Block]:
             if language.isalpha() and starts_line and ends_line:
                 nested += 1
             elif starts_line or ends_line or text[at - 1] not in "\"'":
-                blocks.append(Block(start, found.end() - 1, closed=True))
+                blocks.append(FencedBlock(start, found.end() - 1, closed=True))
                 opening = ""
-    return [*blocks, Block(start, len(text) - 2, closed=False)] if opening else blocks
+    return [*blocks, FencedBlock(start, len(text) - 2, closed=False)] if opening else blocks
 
 
 def without_code(text: str) -> str:
