@@ -8,7 +8,7 @@ import typer
 from assayline.console.commands.options import AsJson, ConfigFile, FromDir
 
 if TYPE_CHECKING:
-    from assayline.console.actions.results import Results
+    pass
 
 app = typer.Typer()
 
@@ -51,22 +51,16 @@ def ledger(
         )
         if watch:
             view.watch(as_json)
-        if not view.print(as_json, check, lambda: html and _write_page(results, html, finding, view.flags)):
+
+        def write_page() -> None:
+            if html:
+                from assayline.console.dashboard.page import write_html
+
+                write_html(results, html, view.flags, finding or "")
+
+        if not view.print(as_json, check, write_page):
             raise typer.Exit(1)
     return None
-
-
-def _write_page(results: "Results", path: Path, finding: str | None, flags: str) -> int:
-    import time
-
-    from assayline.console.actions.scan_reader import holds_scan
-    from assayline.console.dashboard.choice import Viewing
-    from assayline.console.dashboard.lookup import Found
-    from assayline.console.dashboard.page import render
-    from assayline.console.dashboard.watch import Watch
-
-    view, choice, found = Watch(results).view(), Viewing(finding=finding or ""), Found({}, scan=holds_scan(results))
-    return path.write_bytes(render(view, written=time.time(), choice=choice, flags=flags, found=found))
 
 
 def _compare(

@@ -55,11 +55,10 @@ _templates.filters |= {
 }
 
 
-def write_html(results: Results, path: Path, flags: str = "") -> None:
-    """The page as it is now, as one file that needs no server."""
-    path.write_bytes(
-        render(Watch(results).view(), written=time.time(), flags=flags, found=Found({}, scan=holds_scan(results)))
-    )
+def write_html(results: Results, path: Path, flags: str = "", finding: str = "") -> None:
+    """The page as it is now, as one file that needs no server. It opens on `finding`."""
+    view, found = Watch(results).view(), Found({}, scan=holds_scan(results))
+    path.write_bytes(render(view, written=time.time(), choice=Viewing(finding=finding), flags=flags, found=found))
 
 
 def render(

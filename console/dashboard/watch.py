@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from assayline.console.actions.results import Results
+from assayline.console.dashboard.reporter import Reporter
 from assayline.console.dashboard.tail import Rejected, Tail
 from assayline.ledger.report.build import report
 from assayline.ledger.report.shape import (
@@ -129,6 +130,7 @@ class Watch:
         self._reported: tuple[tuple[int, int], LedgerReport] | None = None
         self._counts: deque[tuple[float, int]] = deque()
         self._rate = 0.0
+        self._reporter = Reporter(results)
         self._ledger = self._reading(LEDGER, self._read_ledger, report(MemoryTable(), results.config, 0), 5)
         self._workers: Reading[dict[str, WorkerStatus]] = self._reading(WORKERS, Roll(results.workers).running, {}, 5)
         self._rejected: Reading[dict[Route, list[Rejected]]] = self._reading(RECORDS, Tail(results).newest, {}, 15)
@@ -185,7 +187,7 @@ class Watch:
                 raise UserError("the folder now holds another run; start `assayline serve` again")
         moment = (results.position, int(now // 60))
         if self._reported is None or self._reported[0] != moment:
-            self._reported = moment, report(cells, results.config, now)
+            self._reported = moment, self._reporter.report(cells, now)
         self._count(self._reported[1]["totals"]["records"])
         return self._reported[1]
 
