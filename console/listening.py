@@ -28,14 +28,14 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
-def only_hosts(names: Collection[str]) -> Middleware:
+def only_hosts(names: Collection[str], remedy: str = "Start it with --allow-host NAME.") -> Middleware:
     """Another site can point its own name at this server, and so have its visitors' browsers read it."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if (name := name_in(request.host)) in names or _is_own_address(name, request):
             return await handler(request)
-        raise web.HTTPForbidden(text="This server does not answer to that name. Start it with --allow-host NAME.\n")
+        raise web.HTTPForbidden(text=f"This server does not answer to that name. {remedy}\n")
 
     return guard
 

@@ -88,7 +88,7 @@ class ImportedById(NamedTuple):
     unknown: list[str]
 
 
-def _book(results: Results) -> LabelBook:
+def book_of(results: Results) -> LabelBook:
     rows = (*labels.ROWS, "series", "state")
     return LabelBook(dict(zip(rows, results.cells().read(rows), strict=True)))
 
@@ -256,7 +256,7 @@ def _describe(sheet: Sheet, drawer: Drawer, name: str, choice: Choice, wanted: i
 
 def draw(results: Results, request: SheetRequest, out: Path, show: Progress = lambda *_: None) -> Sheet:
     """Writes no sheet where every answer is known."""
-    _protect(_book(results), out)
+    _protect(book_of(results), out)
     events, rows, sheet = choose(results, request, out, show)
     if rows:
         write_question_sheet(out, rows)
@@ -366,7 +366,7 @@ def import_sheet(results: Results, path: Path, annotator: str | None, reason: st
         raise error from None
     if not rows:
         raise UserError(f"{path} has no rows")
-    book = _book(results)
+    book = book_of(results)
     given = sheets.from_sheet(book, rows, str(path), time.time(), annotator)
     return record_answers(results, book, given, reason or f"changed in {path}")
 
@@ -389,7 +389,7 @@ def import_by_id(
     read = sheets.from_ids(drawer.docs_by_id, question, rows, str(path), words, annotator, rubric, time.time())
     found = record_answers(results, drawer.book, read.given, reason or f"changed in {path}")
     sharing = [drawer.counts.findings[id] for id in share_answers(results, [series], own=True)]
-    counted = read.docs.intersection(item.doc for draw in _book(results).imported(series) for item in draw.items)
+    counted = read.docs.intersection(item.doc for draw in book_of(results).imported(series) for item in draw.items)
     found = found._replace(series=[series, *sharing])
     return ImportedById(found, len(counted), len(read.docs - counted), read.ambiguous, read.unknown)
 
@@ -397,7 +397,7 @@ def import_by_id(
 def correct(results: Results, item: str, label: str, reason: str, annotator: str | None) -> list[str]:
     """Returns the series whose figures may have changed."""
     rubric = results.config.ledger.rubric
-    events, series = sheets.corrected(_book(results), item, label, reason, annotator, rubric, time.time())
+    events, series = sheets.corrected(book_of(results), item, label, reason, annotator, rubric, time.time())
     if events:
         results.append(events)
     return series

@@ -21,8 +21,6 @@ class Card(NamedTuple):
     question: str
     guidelines: str = ""
     url: str = ""
-    answered_elsewhere: Collection[str] = ()
-    """Who labelled it on a sheet or by id."""
 
 
 class ItemStep(NamedTuple):
@@ -54,6 +52,8 @@ class Desk:
         """What a person who has finished is told."""
         self.notes: list[str] = []
         """What to tell whoever started the command."""
+        self.elsewhere: dict[str, set[str]] = {}
+        """Who labelled each item on a sheet or by id. The page changes no such label."""
         self.lock = threading.Lock()
         self._rows = sorted({card.row for card in cards.values()})
         self._in_hand: dict[str, str] = {}
@@ -73,7 +73,7 @@ class Desk:
         return read_marks(self.results.cells(), self._rows)
 
     def people(self, item: str, marks: PageMarks) -> set[str]:
-        return answered_by(marks.get(item, {})).union(self.cards[item].answered_elsewhere)
+        return answered_by(marks.get(item, {})).union(self.elsewhere.get(item, ()))
 
     def is_done(self, item: str, marks: PageMarks) -> bool:
         return len(self.people(item, marks)) >= self.opinions
@@ -86,8 +86,10 @@ class Desk:
     def save(self, annotator: str, seen: ItemStep, said: PageAction, note: str) -> bool:
         """False if the person has since done something else with the item. Asking twice saves once."""
         with self.lock:
-            marks = self.marks()
-            before = marks.get(seen.item, {}).get(annotator.casefold()) or PageMark("undone", annotator, "", 0, 0)
+            marks, who = self.marks(), annotator.casefold()
+            if who in self.elsewhere.get(seen.item, ()):
+                return False
+            before = marks.get(seen.item, {}).get(who) or PageMark("undone", annotator, "", 0, 0)
             note = before.note if said == "undone" else note
             if before.step != seen.step or (before.said == "undone") == (said == "undone"):
                 return (before.step, before.said, before.note) == (seen.step + 1, said, note)
@@ -107,7 +109,8 @@ class Desk:
                 for item in self.cards
                 if who not in self.people(item, marks) and (item in own or not self.is_done(item, marks))
             ]
-            last = max(given, key=lambda item: own[item].at, default=None)
+            undoable = (item for item in given if who not in self.elsewhere.get(item, ()))
+            last = max(undoable, key=lambda item: own[item].at, default=None)
             item = self._hand_out(who, to_do, own)
             undone = own.get(item or "")
             return DeskPlace(

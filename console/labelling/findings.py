@@ -8,7 +8,7 @@ from assayline.console.dashboard.reading import blocks
 from assayline.console.labelling.desk import Card, Desk
 from assayline.ledger.labels.draws import Drawer
 from assayline.ledger.labels.importing import LabelCells, cells_for, given_for
-from assayline.ledger.labels.marks import PageMark, PageMarks, read_marks
+from assayline.ledger.labels.marks import PageMark, PageMarks
 from assayline.ledger.labels.store import Draw, Item
 from assayline.ledger.log.sampling import CONTROL
 from assayline.ledger.log.texts import read_text
@@ -43,6 +43,24 @@ class FindingsDesk(Desk):
         self.notes = notes
         # An item whose text was erased cannot be asked, and stays blank.
         self._asked = {draw: self.cards.keys() & names for draw, names in asked.items()}
+        self._foreign: set[str] | None = None
+        self._came_back: set[str] = set()
+        """The draws that a sheet made count. Undo does not make them wait again."""
+
+    def marks(self) -> PageMarks:
+        """Also takes in the labels that other commands have brought meanwhile."""
+        marks = super().marks()
+        (labels,) = self.results.cells().read(["labels"])
+        own: dict[str, set[str]] = {item: set() for item in (*self.cards, *marks)}
+        for item, given in marks.items():
+            own[item].update(*(self._cells(item, mark) for mark in given.values() if mark.said != "undone"))
+        if (foreign := set(labels).difference(*own.values())) != self._foreign:
+            book, self._foreign = labelling.book_of(self.results), foreign
+            self.elsewhere = {
+                item: {answer.annotator.casefold() for cell, answer in book.answers(item).items() if cell not in cells}
+                for item, cells in own.items()
+            }
+        return marks
 
     def _complete(self, marks: PageMarks) -> list[str]:
         return [draw for draw, items in self._asked.items() if all(self.is_done(item, marks) for item in items)]
@@ -52,7 +70,7 @@ class FindingsDesk(Desk):
             return [encode("labels", labels=cells, draws=[])] if (cells := self._cells(item, mark)) else []
         who = mark.annotator.casefold()
         still = self._complete(marks | {item: marks[item] | {who: mark}})
-        reopened = [draw for draw in self._complete(marks) if draw not in still]
+        reopened = [draw for draw in self._complete(marks) if draw not in still and draw not in self._came_back]
         withdrawn = list(self._cells(item, marks[item][who]))
         return [encode("labels", labels={}, draws=[], withdrawn=withdrawn, reopened=reopened)]
 
@@ -61,13 +79,13 @@ class FindingsDesk(Desk):
         return cells_for(given_for(self._book, row, mark.annotator, mark.at))
 
     def conclude(self, marks: PageMarks) -> None:
-        if complete := self._complete(marks):
-            (imported,) = self.results.cells().read(["imported"])
-            if fresh := [draw for draw in complete if draw not in imported]:
-                self.results.append([encode("labels", labels={}, draws=fresh)])
-                # Any sooner, and a draw that still lacks second opinions would be taken for finished.
-                if len(complete) == len(self._asked):
-                    labelling.share_answers(self.results, {self._book.draws[draw].series for draw in complete})
+        complete, (imported,) = self._complete(marks), self.results.cells().read(["imported"])
+        self._came_back.update(draw for draw in self._asked if draw in imported and draw not in complete)
+        if fresh := [draw for draw in complete if draw not in imported]:
+            self.results.append([encode("labels", labels={}, draws=fresh)])
+            # Any sooner, and a draw that still lacks second opinions would be taken for finished.
+            if len(complete) == len(self._asked):
+                labelling.share_answers(self.results, {self._book.draws[draw].series for draw in complete})
 
 
 def _waiting(drawer: Drawer, request: labelling.SheetRequest | None) -> list[Draw]:
@@ -83,12 +101,11 @@ def _row_name(item: Item) -> str:
 
 def _cards(results: Results, drawer: Drawer, items: dict[str, Item]) -> dict[str, Card]:
     texts = labelling.read_texts(results, {item.doc for item in items.values()} - drawer.counts.rows["erased"].keys())
-    marks, cards = read_marks(results.cells(), sorted({item.draw for item in items.values()})), {}
+    cards = {}
     for name, item in items.items():
         if stored := texts.get(item.doc):
             shown = labelling.shown_item(drawer, name, stored, drawer.book.asks[item.draw])
-            elsewhere = {answer.annotator.casefold() for answer in item.answers} - marks.get(name, {}).keys()
             # Field by field, since a record read as a whole shows only the fields of one shape.
             said = [block for field, value in read_text(stored).items() for block in blocks({field: value})]
-            cards[name] = Card(item.draw, said, shown.question, shown.guidelines, shown.url, elsewhere)
+            cards[name] = Card(item.draw, said, shown.question, shown.guidelines, shown.url)
     return cards

@@ -87,7 +87,7 @@ def _application(desk: Desk, token: str, answered: asyncio.Event) -> web.Applica
             }
         )
 
-    app = web.Application(middlewares=[only_hosts({"localhost"}), only_with(token)])
+    app = web.Application(middlewares=[only_hosts({"localhost"}, "Open it at 127.0.0.1."), only_with(token)])
     app.on_response_prepare.append(add_headers)
     app.router.add_get("/", page)
     app.router.add_post("/", ask)
@@ -122,6 +122,9 @@ async def serve(desk: Desk, listener: socket.socket, say: _Say) -> None:
             if await _follow_up(desk, say):
                 await answered.wait()
             await asyncio.sleep(_FOLLOW_SECONDS)
+    except asyncio.CancelledError:
+        say(f"Stopped. Run the same command to go on with what is left. {desk.afterwards}")
+        raise
     finally:
         await runner.cleanup()
         if not await _follow_up(desk, say):

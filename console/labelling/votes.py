@@ -99,7 +99,9 @@ def _cards(
     rubric = rubric_of(results)
     question = Question(rubric)
     asks = f"Is this record {' or '.join(rubric.noncompliant)}?"
-    guidelines = f"The judge is asked:\n{question.template.removeprefix('{conversation}').strip()}"
+    # The judge's question may be one to which yes means clean.
+    meaning = f"Defect is {' or '.join(rubric.noncompliant)}, and clean is {' or '.join(rubric.compliant)}."
+    guidelines = f"{meaning} The judge is told:\n{question.template.removeprefix('{conversation}').strip()}"
     return {item: Card(row, _blocks(question, results.record(out)), asks, guidelines) for item, out in outputs.items()}
 
 

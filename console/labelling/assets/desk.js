@@ -7,6 +7,8 @@ const part = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let name = sessionStorage.getItem("name");
 let place;
+// N was pressed while an answer was being saved. The letters that follow are a note, and no answers.
+let wantsNote = false;
 
 // An answer stays in the browser until the server has it, so it outlasts a reload and a restart.
 const unsaved = () => `unsaved:${name.toLowerCase()}`;
@@ -50,7 +52,8 @@ function show() {
   for (const id of ["defect", "clean", "skip", "note"]) part(id).disabled = !place.next;
   part("undo").disabled = !place.last;
   part("controls").disabled = part("who").disabled = false;
-  part("card").focus({ preventScroll: true });
+  part(wantsNote && place.next ? "note" : "card").focus({ preventScroll: true });
+  wantsNote = false;
   scrollTo(0, 0);
 }
 
@@ -87,8 +90,10 @@ addEventListener("keydown", (event) => {
   if (event.target === part("note")) {
     if (key !== "escape" && (key !== "enter" || event.shiftKey)) return;
     part("card").focus({ preventScroll: true });
-  } else if (key === "n") part("note").focus();
-  else if (Object.hasOwn(KEYS, key)) part(KEYS[key]).click();
+  } else if (key === "n") {
+    wantsNote = part("controls").disabled;
+    part("note").focus();
+  } else if (Object.hasOwn(KEYS, key)) part(KEYS[key]).click();
   else return;
   event.preventDefault();
 });

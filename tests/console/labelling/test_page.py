@@ -185,8 +185,11 @@ def test_an_answer_is_saved_once_and_only_for_the_page_itself(cli, scanned, join
     with filelock.FileLock(scanned / "lock", timeout=0), page.expect_request(lambda sent: sent.post_data) as first:
         page.keyboard.press("d")
         page.keyboard.press("d")
+        page.keyboard.press("n")
         expect(page.get_by_role("alert")).to_contain_text("another command is writing")
     ready(page)
+    page.keyboard.type("dull, sic")
+    expect(page.get_by_label("Note")).to_have_value("dull, sic")
     assert json.loads(send(url, first.value.post_data_json).text)["saved"] and len(saved(scanned)) == 1
     page.get_by_role("button", name="Undo").tap()
     expect(page.locator("#count")).to_contain_text("0 of 5")
@@ -204,6 +207,9 @@ def test_an_answer_is_saved_once_and_only_for_the_page_itself(cli, scanned, join
         and "unsafe" not in response.headers["Content-Security-Policy"]
     )
     assert url.startswith("http://127.0.0.1:") and process.log.read_text().count(token) == 1
+    assert "--allow-host" not in send(url, Host="other.example").text
+    process.terminate()
+    assert process.wait() == 0 and "A draw counts once all" in " ".join(process.log.read_text().split())
 
 
 def test_a_restart_draws_nothing_while_only_control_rows_are_left():
@@ -215,6 +221,40 @@ def test_a_restart_draws_nothing_while_only_control_rows_are_left():
         desk.save("Ann", ItemStep(item.name, 0), "clean", "")
     assert 0 < desk.left() == FindingsDesk(ledger, 1, request, print).left() <= 3
     assert labelling.drawer_of(ledger).book.draws.keys() == book.draws.keys()
+
+
+@pytest.fixture
+def open_beside_a_sheet(tmp_path):
+    """A desk of four items, and a way to import their sheet while it is open."""
+    ledger, sheet = Ledger({"f": "true"}).feed({"text": f"Item {n}"} for n in range(40)), tmp_path / "sheet.csv"
+    desk = FindingsDesk(ledger, 1, labelling.SheetRequest(["f"], 4), print)
+
+    def bring(annotator, items):
+        sheet.write_text("item,label\n" + "".join(f"{item},{'clean' * (item in items)}\n" for item in desk.cards))
+        labelling.import_sheet(ledger, sheet, annotator, None)
+
+    return ledger, desk, bring
+
+
+def test_the_page_neither_asks_for_nor_changes_what_a_sheet_brings_meanwhile(open_beside_a_sheet):
+    ledger, desk, bring = open_beside_a_sheet
+    desk.save("Ann", desk.place("Ann").next, "skip", "")
+    before = desk.place("Ann")
+    bring("Ann", desk.cards)
+    assert not desk.save("Ann", before.next, "defect", "") and not desk.save("Ann", before.last, "undone", "")
+    after = desk.place("Ann")
+    assert (after.next, after.last, after.left, desk.left()) == (None, None, 0, 0)
+    assert [answer.label for item in labelling.book_of(ledger).items.values() for answer in item.answers] == [
+        "clean"
+    ] * 4
+
+
+def test_undo_leaves_a_sheet_that_came_back_counted(open_beside_a_sheet):
+    ledger, desk, bring = open_beside_a_sheet
+    bring("Bob", list(desk.cards)[1:])
+    assert desk.save("Ann", desk.place("Ann").next, "defect", "") and desk.left() == 0
+    assert desk.save("Ann", desk.place("Ann").last, "undone", "") and desk.left() == 1
+    assert ledger.report()["findings"]["f"]["labels"]["labelled"] == 3
 
 
 def test_a_card_shows_every_field_that_a_sheet_does():
