@@ -69,7 +69,9 @@ class SplitDesk(Desk):
         requests = settle(outputs.values(), labels)[0]
         for item, output in outputs.items():
             is_agreed = len(set(labels.by_item.get(item, {}).values())) == 1
-            if not is_agreed and (back := unsettled(output, (mark.annotator for mark in marks[item].values()))):
+            # Whoever has only ever skipped it settled nothing here, though they may have on a sheet.
+            people = (mark.annotator for mark in marks[item].values() if mark.said != "skip" or mark.step > 1)
+            if not is_agreed and (back := unsettled(output, people)):
                 requests.append(back)
         if requests:
             self.results.revise(requests)

@@ -12,10 +12,11 @@ import filelock
 import pytest
 from playwright.sync_api import expect
 
-from assayline.console.actions import labelling
+from assayline.console.actions import judging, labelling
 from assayline.console.actions.results import open_results
 from assayline.console.labelling.desk import ItemStep
 from assayline.console.labelling.findings import FindingsDesk
+from assayline.console.labelling.votes import SplitDesk
 from assayline.ledger.report.build import report
 from tests.agents.judge.fake_endpoint import FakeEndpoint
 from tests.agents.judge.judges import mixed
@@ -340,6 +341,17 @@ def settles_and_undoes(cli, join, config, folder):
 def test_split_votes_in_a_folder(cli, judged, join, tmp_path):
     cli("run", judged, "--out", "out")
     settles_and_undoes(cli, join, None, tmp_path / "out")
+
+
+def test_a_skip_leaves_what_the_same_person_settled_on_a_sheet(cli, judged, tmp_path):
+    cli("run", judged, "--out", "out")
+    with open_results(None, tmp_path / "out") as results:
+        desk, sheet = SplitDesk(results, 1, 3, 0), tmp_path / "sheet.csv"
+        shown = desk.place("Ann").next
+        sheet.write_text(f"item,label\n{shown.item},clean\n")
+        judging.import_decisions(results, [sheet], "Ann")
+        assert desk.save("Ann", shown, "skip", "") and desk.follow_up()
+        assert len(list(results.latest("nonunanimous"))) == 2
 
 
 def test_split_votes_on_a_live_pipeline(stack, cli, judged, join, tmp_path, monkeypatch):
