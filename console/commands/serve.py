@@ -18,7 +18,8 @@ def serve(
     from_dir: FromDir = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 takes any free port.")] = _PORT,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Whoever can reach this address can read the records.")
+        str,
+        typer.Option(metavar="ADDRESS", help="Whoever can reach it can read any record in full, accepted ones too."),
     ] = "127.0.0.1",
     allow_host: Annotated[
         list[str] | None,

@@ -151,10 +151,10 @@ class Tail:
             verdict["id"][:_TEXT],
             verdict["run_id"],
             verdict["crawl"],
-            [(reason["code"], reason["message"][:_TEXT]) for reason in verdict["reasons"][:_LIST]],
+            [(reason["code"], _start(reason["message"])) for reason in verdict["reasons"][:_LIST]],
             verdict["judge"]["votes"][:_LIST] if verdict["judge"] else [],
-            excerpt(self._results, output),
-            self._answer(output)[:_TEXT] if verdict["judge"] else "",
+            _start(excerpt(self._results, output)),
+            _start(self._answer(output)) if verdict["judge"] else "",
         )
 
     def _holds(self, wanted: Wanted, output: Output) -> bool:
@@ -179,6 +179,11 @@ def suite_of(results: Results, output: Output) -> str:
     with suppress(BadRecord):
         return results.record(output).name("suite")
     return ""
+
+
+def _start(text: str) -> str:
+    """A text that fills its room ends in an ellipsis, so that it is not taken for a record that was cut off."""
+    return text if len(text) < _TEXT else text[: _TEXT - 1] + "…"
 
 
 def _cursor(positions: Positions) -> str:

@@ -3,32 +3,13 @@
 import json
 import uuid
 
-import pytest
 from playwright.sync_api import expect
 
 from assayline.console.actions.results import open_results
 from assayline.console.dashboard.page import write_html
-from tests.console.dashboard.serving import address, chromium, eventually, get, get_json, samples, write_records
+from tests.console.dashboard.serving import address, eventually, get, get_json, samples, write_records
 
-expect.set_options(timeout=40_000)
 MARKUP = """"'></title></svg></script><img src=x onerror="document.title='run'"><b class=injected>{{7*7}}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    page = browser.new_page()
-    page.complaints, page.fetched = [], set()
-    page.on("console", lambda message: page.complaints.append(message.text))
-    page.on("pageerror", lambda error: page.complaints.append(error))
-    page.on("request", lambda request: page.fetched.add(request.url))
-    yield page
-    page.close()
 
 
 def configure(folder):

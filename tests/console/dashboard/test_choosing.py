@@ -7,24 +7,11 @@ from random import Random
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.dashboard.serving import address, chromium, get_json, write_records
+from tests.console.dashboard.serving import address, get_json, write_records
 
-expect.set_options(timeout=40_000)
 MARKUP = """"'></a><img src=x class=injected>&run=x#{{7*7}}"""
 LONG = "a-long-name-" * 20
 CODE = "def add(a, b):\n    return a + b  # " + MARKUP
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as page:
-        yield page
 
 
 def configure(folder):
@@ -75,7 +62,10 @@ def test_a_producer_finds_their_run_and_all_its_records(cli, page, tmp_path, sta
     expect(page.locator("#reasons .meter")).to_have_text(["finding.easy 30"])
     for part, scope in {"gates": "run first", "spend": "run first", "judge": "whole pipeline"}.items():
         expect(page.locator(f"#{part} .scope").first).to_have_text(scope)
+    expect(page.locator("#totals-scope, #findings .scope")).to_have_text(["whole pipeline"] * 2)
+    expect(page.locator("#lists ~ #findings")).to_have_count(1)
     newest = ids(page, 20)
+    expect(page.locator("#list-quarantine blockquote").first).to_contain_text("…")
     page.get_by_role("link", name="Older", exact=True).click()
     older = ids(page, 10)
     assert sorted(newest + older) == sorted(f"easy-{n}" for n in range(30))

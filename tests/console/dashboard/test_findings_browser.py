@@ -6,19 +6,12 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.dashboard.serving import address, chromium, write_records
+from tests.console.dashboard.serving import address, write_records
 from tests.ledger.harness import fill, labels
 
-expect.set_options(timeout=40_000)
 PEAK = 'c21 "&#' + "x" * 200
 HITS = {21: 36, **dict.fromkeys(range(100, 300, 40), 24)}
 LONG = "y" * 60
-
-
-@pytest.fixture
-def page():
-    with chromium() as browser:
-        yield browser.new_page()
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ from playwright.sync_api import expect
 
 from tests.agents.judge.fake_endpoint import FakeEndpoint, vote
 from tests.console.dashboard.serving import address, get, get_json, samples, write_records
-from tests.console.dashboard.test_browser import browser, chats, configure, page  # noqa: F401
+from tests.console.dashboard.test_browser import chats, configure
 from tests.redis_servers import Failover, OwnRedis
 
 MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC")
 
 
-def test_figures_are_absent_then_current_then_old_as_redis_comes_and_goes(cli, stack, page, tmp_path):  # noqa: F811
+def test_figures_are_absent_then_current_then_old_as_redis_comes_and_goes(cli, stack, page, tmp_path):
     configure(tmp_path)
     cli("publish", write_records(tmp_path / "in.jsonl", chats(30)))
     with OwnRedis(tmp_path / "redis") as redis:
@@ -57,7 +57,7 @@ def test_figures_are_absent_then_current_then_old_as_redis_comes_and_goes(cli, s
     assert "Traceback" not in server.log.read_text()
 
 
-def test_it_starts_without_kafka_and_is_not_green_after_it_stops(cli, stack, page, tmp_path):  # noqa: F811
+def test_it_starts_without_kafka_and_is_not_green_after_it_stops(cli, stack, page, tmp_path):
     configure(tmp_path)
     cli("publish", write_records(tmp_path / "in.jsonl", chats(30)))
     cli.start("worker")
@@ -87,7 +87,7 @@ def test_it_starts_without_kafka_and_is_not_green_after_it_stops(cli, stack, pag
     expect(page.locator("#lost, main.old").locator("visible=true")).to_have_count(0)
 
 
-def test_a_hung_judge_is_not_ok(cli, stack, page, tmp_path):  # noqa: F811
+def test_a_hung_judge_is_not_ok(cli, stack, page, tmp_path):
     released = threading.Event()
 
     async def held(body):

@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.dashboard.serving import address, write_records
-from tests.console.dashboard.test_browser import browser, page  # noqa: F401
 
 FINDINGS = [{"id": word, "selector": f"text LIKE '%{word}%'", "action": "quarantine"} for word in ("apple", "pear")]
 
@@ -19,7 +18,7 @@ def pages(crawl, word, hits, records=200):
 
 
 @pytest.fixture
-def add(cli, page, tmp_path):  # noqa: F811
+def add(cli, page, tmp_path):
     """Opens the page on a run, and returns a function that adds records to it and waits until they are shown."""
     (tmp_path / "assayline.yaml").write_text(json.dumps({"findings": FINDINGS}))
     records = [record for crawl in range(1, 6) for record in pages(f"c{crawl}", "pear", 4)]
@@ -38,7 +37,7 @@ def add(cli, page, tmp_path):  # noqa: F811
 
 
 @pytest.mark.parametrize("moves_in_place", [True, False], ids=["moveBefore", "older browser"])
-def test_focus_selection_and_tooltip_follow_a_finding_that_moves(add, page, moves_in_place):  # noqa: F811
+def test_focus_selection_and_tooltip_follow_a_finding_that_moves(add, page, moves_in_place):
     if not moves_in_place:
         page.evaluate("delete Element.prototype.moveBefore")
     findings, apple, pear = map(page.locator, ("#findings > details", "#finding-apple", "#finding-pear"))
@@ -63,7 +62,7 @@ def test_focus_selection_and_tooltip_follow_a_finding_that_moves(add, page, move
     assert page.complaints == []
 
 
-def test_a_record_keeps_its_place_and_selection_and_typing_goes_on(add, page):  # noqa: F811
+def test_a_record_keeps_its_place_and_selection_and_typing_goes_on(add, page):
     listed = page.locator("#newest-quarantine .records")
     record = listed.locator("li", has_text="c3 page 2 on pear")
     page.locator("#type-crawl").press_sequentially("c3")
@@ -85,7 +84,7 @@ def test_a_record_keeps_its_place_and_selection_and_typing_goes_on(add, page):  
     assert page.fetched == {page.url}
 
 
-def test_long_names_stay_inside_a_phone(cli, page, tmp_path):  # noqa: F811
+def test_long_names_stay_inside_a_phone(cli, page, tmp_path):
     finding = {"id": "f" * 64, "selector": f"text LIKE '%pear%' AND id != '{'s' * 200}'", "action": "quarantine"}
     (tmp_path / "assayline.yaml").write_text(json.dumps({"name": "n" * 60, "findings": [finding]}))
     crawls = [pages(f"{'W' * 200}{crawl}", "pear", 150 if crawl == 5 else 4) for crawl in range(6)]
