@@ -57,6 +57,16 @@ def show(what, times):
     print(f"{what}: median {1000 * statistics.median(times):,.0f} ms, worst {1000 * max(times):,.0f} ms", flush=True)
 
 
+def records_at(url):
+    """None while the server says that it cannot read the ledger, which is printed."""
+    time.sleep(1)
+    ledger = get_json(url + "api/ledger")
+    if "error" in ledger:
+        print(f"While the records are decided: {ledger['error']}", flush=True)
+        return None
+    return ledger["totals"]["records"]
+
+
 def while_changing(results, url):
     stop = threading.Event()
 
@@ -101,7 +111,7 @@ def main(runs):
                 for n in range(total)
             ),
         )
-        eventually(lambda: get_json(url + "api/ledger")["totals"]["records"] == total, 300)
+        eventually(lambda: records_at(url) == total, 300)
         with ExitStack() as second:
             (folder / "serve.log").unlink()
             fresh = address(start(second, folder, "serve", "--port", "0"))
