@@ -65,7 +65,6 @@ def test_a_producer_finds_their_run_and_all_its_records(cli, page, tmp_path, sta
     expect(page.locator("#totals-scope, #findings .scope")).to_have_text(["whole pipeline"] * 2)
     expect(page.locator("#lists ~ #findings")).to_have_count(1)
     newest = ids(page, 20)
-    expect(page.locator("#list-quarantine blockquote").first).to_contain_text("…")
     page.get_by_role("link", name="Older", exact=True).click()
     older = ids(page, 10)
     assert sorted(newest + older) == sorted(f"easy-{n}" for n in range(30))
@@ -108,7 +107,7 @@ def test_a_record_is_shown_whole_beside_its_match_and_with_its_votes(cli, page, 
     page.locator("#pick-run").get_by_role("link", name=MARKUP).click()
     expect(page.locator("#counts-run b")).to_have_text(MARKUP)
     prompt = chat("original", "good")["prompt"]
-    assert page.locator("#newest-quarantine blockquote").first.inner_text() == prompt[:300]
+    assert page.locator("#newest-quarantine blockquote").first.inner_text() == prompt[:299] + "…"
     page.get_by_role("link", name="Show whole").first.click()
     expect(page.locator("#match h3")).to_contain_text("original")
     for side in ("#itself", "#match"):

@@ -83,8 +83,8 @@ def test_it_reads_only_the_end_of_a_long_route(results, monkeypatch):
     reader = Tail(results)
     newest = reader.newest()["quarantine"]
     assert [one.uid for one in newest] == [str(n) for n in range(2999, 2979, -1)]
-    assert newest[0].excerpt == "\ufffd" + "x" * 299
-    assert newest[0].reasons == [("a.b", "m" * 300)]
+    assert newest[0].excerpt == "\ufffd" + "x" * 298 + "…"
+    assert newest[0].reasons == [("a.b", "m" * 299 + "…")]
     assert len(seen) <= 200
     seen.clear()
     assert reader.newest()["quarantine"] == newest
