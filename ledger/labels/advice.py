@@ -35,7 +35,8 @@ def advice(id: str, hits: int, figures: MassFigures, labels: LabelQuality) -> Ad
             f"labels review --finding {id} --old-rubric",
         )
     if labels["waiting"] and not figures["established"] and status != "rejected":
-        return step(f"{labels['waiting']} drawn items have not come back", "labels import SHEET")
+        why = f"{labels['waiting']} drawn items have not come back; `labels serve` goes on with them, or else"
+        return step(why, "labels import SHEET")
     if status == "unlabelled":
         return step("it has no labels", f"{draw} -n {LEAST_LABELS}")
     if figures["precision"] and figures["precision"]["estimate"] is None:
