@@ -82,7 +82,8 @@ def cautions(finding: FindingReport, sampled: bool) -> Iterator[str]:
         yield "its selector compares records with each other, so its figures speak of the sample alone"
     if finding["nulls"] and finding["records"]:
         left_out = sum(crawl["prevalence"] is None for crawl in finding["crawls"].values())
-        yield f"NULL for {counted(finding['nulls'])}" + (f"; {left_out:,} crawls are unmeasured" if left_out else "")
+        unmeasured = f"; {counted(left_out, 'crawl')} {'is' if left_out == 1 else 'are'} unmeasured" if left_out else ""
+        yield f"NULL for {counted(finding['nulls'])}{unmeasured}"
     if assertion := finding["assertion"]:
         if not assertion["checked"]:
             yield "its assertion is prose, and is not checked"
