@@ -17,7 +17,7 @@ MAX_EVENT_BYTES = 500_000
 EventType = Literal[
     "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "withdrawn",
     "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased", "sample_of",
-    "patterns_cleared", "backfilled", "marks",
+    "patterns_cleared", "backfilled", "marks", "snapshot",
 ]  # fmt: skip
 T = TypeVar("T")
 
@@ -153,6 +153,14 @@ class ErasedEvent(TypedDict):
     docs: Mapping[str, None]
 
 
+class SnapshotEvent(TypedDict):
+    """One part of a copy of the table. It changes nothing, and counts only once the state points to it."""
+
+    id: str
+    part: int
+    data: str
+
+
 @overload
 def encode(type: Literal["counts"], **fields: Unpack[CountsEvent]) -> bytes: ...
 @overload
@@ -193,6 +201,8 @@ def encode(type: Literal["erased"], **fields: Unpack[ErasedEvent]) -> bytes: ...
 def encode(type: Literal["sample_of"], **fields: Unpack[SampleOfEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["backfilled"], **fields: Unpack[BackfilledEvent]) -> bytes: ...
+@overload
+def encode(type: Literal["snapshot"], **fields: Unpack[SnapshotEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["patterns_cleared"]) -> bytes: ...
 def encode(type: EventType, **fields: object) -> bytes:

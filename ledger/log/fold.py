@@ -207,4 +207,5 @@ _STEPS: dict[EventType, Callable[..., None]] = {
     "backfilled": _backfilled,
     "patterns_cleared": _patterns_cleared,
     "sample_of": _sample_of,
+    "snapshot": lambda changes, event: None,
 }
