@@ -4,14 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal, TypedDict
+from typing import Literal, TypedDict
 
 import orjson
-import xxhash
 
 from assayline.agents.candidate import Candidate, first_candidate
 from assayline.agents.crawls import name_crawls
 from assayline.agents.origin import find_origin, remembered_config
+from assayline.console.actions.input_fingerprints import fingerprint
 from assayline.ledger.selectors.crawl_names import CrawlNames, crawl_sql
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.config.pipeline import Config
@@ -22,7 +22,6 @@ from assayline.schemas.record import Parser
 from assayline.schemas.verdict import ROUTES
 from assayline.schemas.waits import Progress
 from assayline.streams.files.inputs import Input, TaskFolder, can_be_read_again, identity, inputs_for
-from assayline.streams.files.locations import file_system, remote_errors
 from assayline.streams.folder.store import CHECKPOINT, Folder
 from assayline.streams.store import Entry
 
@@ -31,8 +30,6 @@ CORPUS = "corpus"
 VERSION = 1
 _BATCH_RECORDS = 2000
 _BATCH_BYTES = 2**24
-_CONTENT_TAGS = ("ETag", "md5Hash", "blob_id")
-"""What S3, Google Cloud Storage and Hugging Face call their own hash of a file."""
 KeyScheme = Literal["place", "uid"]
 
 
@@ -82,7 +79,7 @@ def corpus_of(folder: Folder) -> ScannedCorpus | None:
 
 
 def described(locations: Sequence[str]) -> list[ScannedInput]:
-    return [{"location": identity(location), "fingerprint": _fingerprint(location)} for location in locations]
+    return [{"location": identity(location), "fingerprint": fingerprint(location)} for location in locations]
 
 
 def remembered_corpus(
@@ -182,30 +179,6 @@ def _crawl_columns(config: Config) -> dict[str, str]:
 def _refuse_pipes(folder: Folder, corpus: ScannedCorpus) -> None:
     if any(scanned["fingerprint"] is None for scanned in corpus["inputs"]):
         raise UserError(f"{folder.path} was scanned from a pipe, which cannot be read again; scan files instead")
-
-
-def _fingerprint(location: str) -> str | None:
-    if isinstance(location, TaskFolder):
-        return xxhash.xxh3_128_hexdigest(b"".join(raw for _, raw in Input(location)))
-    if not can_be_read_again(location):
-        return None
-    if "://" not in location:
-        with open(location, "rb") as file:
-            return _digest(file)
-    with remote_errors(location):
-        files, path = file_system(location)
-        about = files.info(path)
-        if tag := next(filter(None, map(about.get, _CONTENT_TAGS)), None):
-            return f"{about['size']}:{tag}"
-        with files.open(path) as file:
-            return _digest(file)
-
-
-def _digest(file: BinaryIO) -> str:
-    digest = xxhash.xxh3_128()
-    while block := file.read(2**20):
-        digest.update(block)
-    return digest.hexdigest()
 
 
 def batches(locations: Sequence[str], config: Config, show: Progress = lambda *_: None) -> Iterator[list[Candidate]]:
