@@ -5,21 +5,28 @@ A manifest promises the same bytes later, so a change to what this writes needs 
 
 import json
 import tempfile
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import pyarrow
 from pyarrow import parquet
 
+from assayline.streams.batching import batched
+from assayline.streams.files import parquet_v1
 from assayline.streams.files.arrow_json import OPTIONAL
-from assayline.streams.files.parquet_v1 import groups
+from assayline.streams.files.json_columns import Column, Group, group_of
 
 _MAX_FIELDS = 1000
 _MAX_LEVELS = 12
 """A wider or deeper object is kept as JSON, since readers of Parquet limit its schema."""
 _SCALARS = {bool: pyarrow.bool_(), int: pyarrow.int64(), float: pyarrow.float64(), str: pyarrow.string()}
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 class _Place:
@@ -67,6 +74,12 @@ class _Place:
         for key, values in members.items():
             self._inner.setdefault(key, _Place(self._level + 1)).see(values)
 
+    def see_records(self, group: Group) -> None:
+        self._objects += group.size
+        for key, column in group.columns.items():
+            self._times[key] += len(column.values)
+            self._inner.setdefault(key, _Place(1)).see(column.kinds())
+
     def fields(self, text: pyarrow.DataType) -> list[pyarrow.Field]:
         """An object's fields, once every value is seen. `text` is the type that holds JSON."""
         fields = []
@@ -98,22 +111,84 @@ class _Place:
             return {key: self._inner[key].stored(inner) for key, inner in value.items()}
         return value
 
+    def schema(self) -> pyarrow.Schema:
+        """Of the records seen so far."""
+        # Parquet counts no rows without a column, so records that are all empty get one that none of them has.
+        return pyarrow.schema(self.fields(pyarrow.json_()) or [pyarrow.field("id", pyarrow.null(), metadata=OPTIONAL)])
+
+    def table(self, group: Group, schema: pyarrow.Schema) -> pyarrow.Table:
+        columns = [
+            _as(self._inner.get(field.name, _Place())._array(group.columns.get(field.name), group.size), field.type)
+            for field in schema
+        ]
+        return pyarrow.Table.from_arrays(columns, schema=schema)
+
+    def _array(self, column: Column | None, size: int) -> pyarrow.Array:
+        kind = self._type(pyarrow.string())
+        if column is None:
+            return pyarrow.array([None] * size, kind)
+        values = column.values
+        if self._is_json or self._inner:
+            values = list(map(self.stored, values if isinstance(values, list) else values.to_pylist()))
+        return column.spread(pyarrow.array(values, kind) if isinstance(values, list) else values, size)
+
 
 def write_parquet(lines: Iterable[bytes], file: IO[bytes], scratch: Path) -> None:
-    with tempfile.TemporaryFile(dir=scratch, buffering=2**20) as spool:
-        spool.writelines(lines)
-        records = _Place()
-        for rows in groups(spool):
-            records.see(rows)
-        # Parquet counts no rows without a column, so records that are all empty get one that none of them has.
-        filler = [pyarrow.field("id", pyarrow.null(), metadata=OPTIONAL)]
-        schema = pyarrow.schema(records.fields(pyarrow.json_()) or filler)
-        as_text = pyarrow.struct(records.fields(pyarrow.string()) or filler)
-        with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-            for rows in groups(spool):
-                built = pyarrow.array(list(map(records.stored, rows)), as_text)
-                columns = [_as(column, field.type) for column, field in zip(built.flatten(), schema, strict=True)]
-                writer.write_table(pyarrow.Table.from_arrays(columns, schema=schema))
+    """Writes as it reads, with the first row group's types. If a later group changes them, it writes all again."""
+    records = _Place()
+    with tempfile.TemporaryFile(dir=scratch, buffering=2**23) as spool:
+
+        def spooled(part: list[bytes]) -> Group:
+            spool.writelines(part)
+            return group_of(part)
+
+        def seen() -> Generator[Group, None, None]:
+            with closing(_in_thread(spooled, _parts(lines))) as groups:
+                for group in groups:
+                    records.see_records(group)
+                    yield group
+
+        with closing(seen()) as groups:
+            first = list(islice(groups, 1))
+            schema = records.schema()
+
+            def still_fits(_: object = None) -> bool:
+                return bool(records.schema().serialize().equals(schema.serialize()))
+
+            _write(chain(first, takewhile(still_fits, groups)), records, schema, file)
+            deque(groups, maxlen=0)
+        if not still_fits():
+            spool.seek(0)
+            file.seek(0)
+            file.truncate()
+            _write(map(group_of, _parts(spool)), records, records.schema(), file)
+
+
+def _parts(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The lines of each row group."""
+    return batched(lines, len, None, parquet_v1.GROUP_BYTES + 1)
+
+
+def _write(groups: Iterable[Group], records: _Place, schema: pyarrow.Schema, file: IO[bytes]) -> None:
+    # Each write to a Python file waits for the interpreter, so there are few.
+    sink = pyarrow.BufferedOutputStream(pyarrow.PythonFile(file, "w"), 2**23)
+    try:
+        with parquet.ParquetWriter(sink, schema, compression="zstd") as writer:
+            deque(_in_thread(writer.write_table, (records.table(group, schema) for group in groups)), maxlen=0)
+    finally:
+        sink.detach()
+
+
+def _in_thread(work: Callable[[Given], Made], items: Iterable[Given]) -> Generator[Made, None, None]:
+    """`map`, with another thread working on one item while this one fetches the next."""
+    with ThreadPoolExecutor(1) as thread:
+        waiting = deque[Future[Made]]()
+        for item in items:
+            waiting.append(thread.submit(work, item))
+            if len(waiting) > 1:
+                yield waiting.popleft().result()
+        for last in waiting:
+            yield last.result()
 
 
 def _as(column: pyarrow.Array, kind: pyarrow.DataType) -> pyarrow.Array:

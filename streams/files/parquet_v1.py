@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from assayline.schemas.formats import Data
 
-_GROUP_BYTES = 16 * 2**20
+GROUP_BYTES = 16 * 2**20
 _MAX_FIELDS = 1000
 """Of one column. Objects keyed by data, as `files` are, would give every row a field for each other row."""
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
@@ -53,9 +53,13 @@ def _write(spool: IO[bytes], file: IO[bytes], types: dict[str, Any]) -> bool:
 
 def groups(spool: IO[bytes]) -> Iterator[list[Data]]:
     spool.seek(0)
-    while lines := spool.readlines(_GROUP_BYTES):
-        # orjson reads a very long integer as a float.
-        yield [json.loads(line) if b"0" * 19 in line.translate(_ZEROED) else orjson.loads(line) for line in lines]
+    while lines := spool.readlines(GROUP_BYTES):
+        yield list(map(exact_value, lines))
+
+
+def exact_value(text: bytes) -> Any:
+    # orjson reads a very long integer as a float.
+    return json.loads(text) if b"0" * 19 in text.translate(_ZEROED) else orjson.loads(text)
 
 
 def _widened(known: Any, values: list[Any]) -> Any:

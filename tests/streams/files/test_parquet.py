@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 
 from assayline.schemas.unreadable import why_unreadable
-from assayline.streams.files import parquet_v1
+from assayline.streams.files import json_columns, parquet_v1
 from assayline.streams.files.inputs import Input
 from assayline.streams.files.parquet import write_parquet
 
@@ -43,13 +43,33 @@ def maker(rng, depth, kind=None):
     return make
 
 
+@pytest.mark.parametrize("long_text", [0, 2**16])
 @pytest.mark.parametrize("group_bytes", [100, 2**24])
-def test_any_objects_read_back_the_same(tmp_path, monkeypatch, group_bytes):
-    monkeypatch.setattr(parquet_v1, "_GROUP_BYTES", group_bytes)
+def test_any_objects_read_back_the_same(tmp_path, monkeypatch, group_bytes, long_text):
+    monkeypatch.setattr(json_columns, "_LONG_TEXT", long_text)
+    monkeypatch.setattr(parquet_v1, "GROUP_BYTES", group_bytes)
     for seed in range(300):
         rng = random.Random(seed)
         make = maker(rng, 4, "object")
         assert_reads_back(tmp_path, [make(top=True) for _ in range(rng.randint(0, 8))])
+
+
+@pytest.mark.parametrize("late", [None, 7, ["a"], "2020-01-01", "\U0001f600\0\n"])
+def test_long_text_reads_back_whatever_a_late_record_holds(tmp_path, monkeypatch, late):
+    monkeypatch.setattr(parquet_v1, "GROUP_BYTES", 2**17)
+    records = [{"text": f'é "{number}"\n' * 500} for number in range(80)]
+    assert_reads_back(tmp_path, [*records, {"text": late}, *records])
+    assert_reads_back(tmp_path, [*records, {"other": late}, *records])
+
+
+def test_an_error_in_the_lines_ends_the_export(tmp_path, monkeypatch):
+    def lines():
+        yield from [b'{"id": 1}\n'] * 100
+        raise OSError("gone")
+
+    monkeypatch.setattr(parquet_v1, "GROUP_BYTES", 100)
+    with open(tmp_path / "a.parquet", "w+b") as file, pytest.raises(OSError, match="gone"):
+        write_parquet(lines(), file, tmp_path)
 
 
 def test_deep_nesting_reads_back(tmp_path):
