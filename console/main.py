@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from assayline.console import memory
 from assayline.console.commands import (
     audit,
     crawl,
@@ -59,6 +60,7 @@ def _before_any_command(
 def main() -> None:
     # We multiply no matrices, and OpenBLAS would start a spinning thread for each core when numpy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    memory.tune()
     _allow_sockets()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -29,13 +29,14 @@ def steepest_rise(hits: Sequence[int], sizes: Sequence[int], groups: int) -> Cra
     `groups` is how many could have been shown. In a large corpus any wobble is significant, so the share must also
     have doubled.
     """
-    from scipy.stats import hypergeom
-
     rises = []
     before = before_size = 0
     for place, (count, size) in enumerate(zip(hits, sizes, strict=True)):
         large = count >= max(FEWEST_IN_CRAWL, SMALLEST_SHARE * size)
         if before_size and large and count * before_size >= FACTOR * before * size:
+            # It takes most of a second to load, and in many corpora nothing comes this far.
+            from scipy.stats import hypergeom
+
             p = float(hypergeom.sf(count - 1, before_size + size, before + count, size)) * groups * (len(sizes) - 1)
             if p <= _FALSE_ALARMS:
                 gain = wilson(count, size)[0] - wilson(before, before_size)[1]
