@@ -27,6 +27,7 @@ Value = TypeVar("Value")
 LEDGER, WORKERS, RECORDS, LAG = "the ledger", "the workers' reports", "the rejected records", "the lag"
 _PAUSE = 0.25
 _RATE_SECONDS = 10
+_MOST_BUSY_SECONDS = 20
 _SILENT_SECONDS = 15
 """A worker reports once a second, and Kafka gives its partitions away after ten."""
 
@@ -70,18 +71,24 @@ class Reading(Generic[Value]):
         self._read = read
         self._patience = patience
         self._due = -math.inf
+        self._busy_since: float | None = None
         self._error: str | None = None
 
     def problem(self) -> str | None:
-        return (self._error or "no answer") if time.monotonic() > self._due else None
+        # A read that is busy working out a burst has had its answer. One that waits for a server takes no CPU.
+        since = self._busy_since
+        busy = 0 if since is None or self._error else min(_MOST_BUSY_SECONDS, 2 * (time.process_time() - since))
+        return (self._error or "no answer") if time.monotonic() > self._due + busy else None
 
     def refresh(self) -> None:
-        began = time.thread_time()
+        began, self._busy_since = time.thread_time(), time.process_time()
         try:
             self.value = self._read()
         except Exception as error:
             self._error = str(error)
             raise
+        finally:
+            self._busy_since = None
         self.read_at, self._error = time.time(), None
         # A ledger that is slow to work out is not thereby out of reach.
         self._due = time.monotonic() + self._patience + 3 * (time.thread_time() - began)
