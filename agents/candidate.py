@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from assayline.schemas.envelope import pack
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.harbor import FIELD, HarborTask
 from assayline.schemas.record import DEFAULT, Parser, Record, hash_of
 from assayline.schemas.revision import Revision
-from assayline.schemas.verdict import VERSION, ReasonDict, VerdictDict, reason
+from assayline.schemas.verdict import VERSION, ReasonDict, Route, VerdictDict, reason
 from assayline.schemas.waits import Effort
-from assayline.streams.store import Entry, Headers
+from assayline.streams.store import Entry, Headers, Message
 
 if TYPE_CHECKING:
     import asyncio
@@ -24,6 +25,8 @@ SCREENED_HEADER = "assayline.screened"
 SKIPPED = {"skipped": True}
 DECIDED_LATER = ("judge.", "person.", "novelty.", "coverage.duplicate_signature")
 """The reason codes of the stages after the screen."""
+Packed = tuple[Route, Message]
+"""An output, and the route that it goes to."""
 
 
 class Candidate:
@@ -76,8 +79,18 @@ class Candidate:
             self.verdict["route"] = "quarantine"
             self.verdict["reasons"] += [given for given in reasons if given not in self.verdict["reasons"]]
 
-    def reject_for_finding(self, finding: str) -> None:
-        self.reject(reason(f"finding.{finding}", f"the selector of {finding} matches"))
+    def mark(self, marks: "Marks") -> None:
+        """A revision's document was counted once, and keeps the hits that it had."""
+        if self.previous is None:
+            self.marks = marks
+            self.verdict["findings"] = marks.hits
+        for finding in marks.quarantining:
+            self.reject(reason(f"finding.{finding}", f"the selector of {finding} matches"))
+
+    def packed(self) -> Packed:
+        verdict, record, entry = self.verdict, self.record, self.entry
+        envelope = pack(verdict, record.raw, True) if record else pack(verdict, entry.value or b"", False)
+        return verdict["route"], (entry.key, envelope, self.headers)
 
     def refuse(self, error: BadRecord) -> None:
         self.reject(reason(error.code, f"{self.verdict['source']}: {error}"))
@@ -86,12 +99,9 @@ class Candidate:
         return self.is_bad_task or bool(self.verdict["gates"].get(stage) == SKIPPED)
 
 
-def first_candidate(entry: Entry, headers: Headers, uid: str, source: str, parser: Parser, config: str) -> Candidate:
-    """Parses an entry and gives it its first verdict: accepted, unless it cannot be read.
-
-    `config` is the hash of the configuration that decides.
-    """
-    verdict: VerdictDict = {
+def first_verdict(uid: str, source: str, config: str) -> VerdictDict:
+    """Accepts, until something says otherwise. `config` is the hash of the configuration that decides."""
+    return {
         "version": VERSION,
         "id": "",
         "uid": uid,
@@ -106,11 +116,19 @@ def first_candidate(entry: Entry, headers: Headers, uid: str, source: str, parse
         "source": source,
         "config": config,
     }
+
+
+def first_candidate(
+    entry: Entry, headers: Headers, uid: str, source: str, parsed: Record | BadRecord, parser: Parser, config: str
+) -> Candidate:
+    """Gives an entry its first verdict: accepted, unless it cannot be read."""
+    verdict = first_verdict(uid, source, config)
     candidate, raw = Candidate(entry, headers, None, verdict), entry.value or b""
     try:
-        candidate.record = record = parser.parse(raw)
-        if parser.names_crawl:
-            verdict["crawl"] = record.name("crawl")
+        if isinstance(parsed, BadRecord):
+            raise parsed
+        candidate.record = record = parsed
+        verdict["crawl"] = record.name("crawl")
         verdict["run_id"] = record.name("run_id")
         verdict["id"] = record.id
         if FIELD in record.data or parser.format == "harbor":

@@ -1,9 +1,8 @@
-"""Gives records their crawl, and makes sure that `fields.crawl` finds one."""
+"""Gives records that are read one by one their crawl, and makes sure that `fields.crawl` finds one."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from assayline.agents.candidate import Candidate
 from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord, UserError
@@ -13,18 +12,6 @@ from assayline.streams.batching import batched
 from assayline.streams.files.inputs import Input, can_be_read_again
 
 _PART_RECORDS, _PART_BYTES = 500, 2**22
-
-
-def name_crawls(names: CrawlNames, candidates: Sequence[Candidate]) -> None:
-    """A revision stays in the crawl where its document was counted."""
-    if names:
-        names.fill([candidate.record for candidate in candidates if candidate.record])
-        for candidate in candidates:
-            if candidate.record and not candidate.previous:
-                try:
-                    candidate.verdict["crawl"] = candidate.record.name("crawl")
-                except BadRecord as error:
-                    candidate.refuse(error)
 
 
 def with_crawls(config: Config, records: Iterable[Record]) -> Iterator[Record]:

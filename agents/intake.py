@@ -1,11 +1,11 @@
-"""Turns a batch's entries into candidates: new ones, revisions, and those that another lane has screened."""
+"""Turns a batch's entries into arrivals: new ones, revisions, and those that another lane has screened."""
 
 from typing import NamedTuple
 
 import orjson
 
-from assayline.agents.candidate import DECIDED_LATER, SCREENED_HEADER, SOURCE_HEADER, Candidate, first_candidate
-from assayline.agents.crawls import name_crawls
+from assayline.agents.arrivals import Arrivals
+from assayline.agents.candidate import DECIDED_LATER, SCREENED_HEADER, SOURCE_HEADER, Candidate
 from assayline.agents.deciding import deciding_hash
 from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.ledger.selectors.marking import Marks
@@ -13,21 +13,13 @@ from assayline.schemas import revision
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.record import Parser
+from assayline.schemas.record_columns import ParsedBatch
 from assayline.schemas.verdict import VerdictDict
 from assayline.streams.lanes import Batch
-from assayline.streams.store import Entry, Headers, Message
+from assayline.streams.store import Entry, Message
 
 _OURS = (revision.HEADER, SCREENED_HEADER)
 _MAX_SOURCE = 1024
-
-
-class Arrivals(NamedTuple):
-    """A batch as candidates."""
-
-    candidates: list[Candidate]
-    """All of them, in the order of the entries."""
-    unscreened: list[Candidate]
-    """Those that the gates have yet to screen. Each has a record."""
 
 
 class _Arrival(NamedTuple):
@@ -44,45 +36,46 @@ class Intake:
         self._crawls = CrawlNames(config)
         self._hash = deciding_hash(config)
 
-    def candidates(self, batch: Batch, forwarded: bool = False) -> Arrivals:
-        """Only in a `forwarded` batch, which other lanes wrote, is a verdict in a header believed."""
-        candidates, unscreened = [], []
-        for place, entry in enumerate(batch.entries):
-            uid = f"{batch.uid_prefix}{entry.offset}"
-            source = batch.sources[place] if batch.sources else uid
-            if not entry.headers:
-                candidate, needs_screening = first_candidate(entry, (), uid, source, self._parser, self._hash), True
-            elif forwarded:
-                candidate, needs_screening = self._screened(entry)
-            else:
-                candidate, needs_screening = self._delivered(entry, uid, source)
-            candidates.append(candidate)
-            if needs_screening and candidate.record:
-                unscreened.append(candidate)
-        name_crawls(self._crawls, candidates)
-        return Arrivals(candidates, unscreened)
+    def arrivals(self, batch: Batch, forwarded: bool = False, whole: bool = True) -> Arrivals:
+        """Only in a `forwarded` batch, which other lanes wrote, is a verdict in a header believed.
 
-    def _new(self, entry: Entry, headers: Headers, uid: str, source: str) -> Candidate:
-        return first_candidate(entry, headers, uid, source, self._parser, self._hash)
+        `whole` says that every record's fields will be asked for.
+        """
+        entries, prefix = batch.entries, batch.uid_prefix
+        records = ParsedBatch([entry.value or b"" for entry in entries], self._parser, whole)
+        self._crawls.fill_batch(records)
+        uids = [f"{prefix}{entry.offset}" for entry in entries]
+        arrivals = Arrivals(entries, uids, list(batch.sources or uids), records, self._hash)
+        read_headers = self._screened if forwarded else self._delivered
+        for place, entry in enumerate(entries):
+            if entry.headers and (ours := read_headers(arrivals, place)):
+                arrivals.built[place] = ours.candidate
+                if not ours.needs_screening:
+                    arrivals.screened.add(place)
+        return arrivals
 
-    def _delivered(self, entry: Entry, uid: str, source: str) -> _Arrival:
+    def _delivered(self, arrivals: Arrivals, place: int) -> _Arrival | None:
+        """None for a producer's own message."""
+        entry = arrivals.entries[place]
         headers = dict(entry.headers)
         if named := headers.get(SOURCE_HEADER):
-            source = named[:_MAX_SOURCE].decode(errors="replace")
+            arrivals.sources[place] = named[:_MAX_SOURCE].decode(errors="replace")
         if revision.HEADER not in headers and SCREENED_HEADER not in headers:
-            return _Arrival(self._new(entry, entry.headers, uid, source), needs_screening=True)
+            return None
+        uid = arrivals.uids[place]
         if asked := revision.Revision.from_header(headers.get(revision.HEADER) or b"", self._store_id):
-            candidate = self._new(entry, _producers(entry), uid, asked.previous["source"])
+            candidate = arrivals.new_candidate(place, _producers(entry), uid, asked.previous["source"])
             return _Arrival(candidate, needs_screening=not _revise(candidate, asked))
-        candidate = self._new(entry, _producers(entry), uid, source)
+        candidate = arrivals.new_candidate(place, _producers(entry), uid, arrivals.sources[place])
         if revision.HEADER in headers:
             candidate.refuse(BadRecord(f"the header {revision.HEADER} is reserved, and is not this pipeline's"))
         return _Arrival(candidate, needs_screening=True)
 
-    def _screened(self, entry: Entry) -> _Arrival:
+    def _screened(self, arrivals: Arrivals, place: int) -> _Arrival:
+        entry = arrivals.entries[place]
         carried = orjson.loads(dict(entry.headers)[SCREENED_HEADER] or b"")
         verdict: VerdictDict = carried["verdict"]
-        candidate = self._new(entry, _producers(entry), verdict["uid"], verdict["source"])
+        candidate = arrivals.new_candidate(place, _producers(entry), verdict["uid"], verdict["source"])
         ruled = bool(carried["revision"]) and _revise(candidate, revision.Revision(**carried["revision"]))
         if verdict["config"] != self._hash:
             # The gates have changed since, and the new ones decide.

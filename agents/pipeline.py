@@ -6,7 +6,7 @@ Each step takes a batch. `app.py` has a Faust agent for each, and `worker`, `run
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,15 +14,14 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from assayline.agents.admit.stage import Admit
 from assayline.agents.books import Books
-from assayline.agents.candidate import Candidate
-from assayline.agents.intake import Arrivals, forwarding_message
+from assayline.agents.candidate import Candidate, Packed
+from assayline.agents.intake import forwarding_message
 from assayline.agents.judging import Judging
 from assayline.agents.screen import Screen
 from assayline.agents.slow import SlowRecords, attend
 from assayline.agents.work import Work
-from assayline.ledger.log.counting import Counter
+from assayline.ledger.log.counting import Counter, NewRecords
 from assayline.schemas.config.pipeline import Config
-from assayline.schemas.envelope import pack
 from assayline.schemas.waits import Effort, Waits
 from assayline.streams.lanes import Backpressure, Lane
 from assayline.streams.routes import revision_mark
@@ -104,38 +103,45 @@ class Pipeline:
         self.slow.set_aside(work, work.with_judge, judged=True, ahead=ahead)
         writes = await self.admitting.decide(work.candidates, lane.shard or 0, partial(self._judge_after_all, work))
         candidates, set_aside = work.empty()
-        await self._thread.call(self._write, candidates, lane, writes)
+        await self._thread.call(self._write_or_forward, candidates, lane, writes)
         if self._books and (closed := await self._books.close(candidates)).keys:
             writes.add_events(closed.unclaimed.events(time.time()))
             writes.afterwards.append(partial(self._forget_votes, closed.keys))
         came_back = [candidate.delivery for candidate in candidates if candidate.delivery]
         lane.finish(work.batch, writes, set_aside, came_back)
 
-    def _write(self, candidates: Sequence[Candidate], lane: Lane, writes: Writes) -> None:
-        """Each output goes into the same transaction as its ledger events, so the two always agree."""
-        decided, logs, partition = [], writes.logs, lane.partition
+    def _write_or_forward(self, candidates: Sequence[Candidate], lane: Lane, writes: Writes) -> None:
         for candidate in candidates:
             if candidate.forward_to is not None:
-                logs["screened", candidate.forward_to].append(forwarding_message(candidate))
-                continue
-            verdict, record, entry = candidate.verdict, candidate.record, candidate.entry
-            envelope = pack(verdict, record.raw, True) if record else pack(verdict, entry.value or b"", False)
-            logs[verdict["route"], partition].append((entry.key, envelope, candidate.headers))
-            if candidate.previous:
-                logs["revisions", 0].append(revision_mark(verdict["uid"], "decided", verdict["revision"]))
-            decided.append(candidate)
-        if decided:
-            counted = self._counters[lane].count(decided, time.time())
+                writes.logs["screened", candidate.forward_to].append(forwarding_message(candidate))
+        decided = [candidate for candidate in candidates if candidate.forward_to is None]
+        self._write(map(Candidate.packed, decided), decided, None, lane, writes)
+
+    def _write(
+        self, outputs: Iterable[Packed], decided: list[Candidate], others: NewRecords | None, lane: Lane, writes: Writes
+    ) -> None:
+        """Each output goes into the same transaction as its ledger events, so the two always agree."""
+        logs, partition = writes.logs, lane.partition
+        for route, message in outputs:
+            logs[route, partition].append(message)
+        for verdict in (candidate.verdict for candidate in decided if candidate.previous):
+            logs["revisions", 0].append(revision_mark(verdict["uid"], "decided", verdict["revision"]))
+        if decided or others:
+            counted = self._counters[lane].count(decided, time.time(), others)
             writes.add_events(counted.events).texts.update(counted.texts)
 
-    def _compute(self, work: Work) -> Arrivals:
-        return self.screening.compute(work.batch, work.lane in self._forwarded_to)
+    def _compute(self, work: Work) -> tuple[list[Candidate], list[Candidate]]:
+        """Every candidate, and those of them that the gates have yet to screen."""
+        arrivals = self.screening.compute(work.batch, work.lane in self._forwarded_to)
+        return arrivals.candidates(), arrivals.unscreened()
 
     def _decide_at_once(self, work: Work) -> Writes:
         """Steps 1 and 4 together, while the records are still in the processor's cache."""
-        candidates = self._compute(work).candidates
+        arrivals = self.screening.compute(work.batch, work.lane in self._forwarded_to, whole=False)
+        others, built = arrivals.to_count()
+        candidates = [built[place] for place in sorted(built)]
         writes = self.admitting.withdrawals(candidates)
-        self._write(candidates, work.lane, writes)
+        self._write(arrivals.packed(), candidates, others, work.lane, writes)
         return writes
 
     async def _judge_after_all(self, work: Work, candidate: Candidate) -> bool:

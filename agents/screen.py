@@ -7,12 +7,13 @@ from functools import partial
 from itertools import compress
 from typing import TypeGuard, cast
 
+from assayline.agents.arrivals import Arrivals
 from assayline.agents.books import Books
 from assayline.agents.candidate import SKIPPED, Candidate
 from assayline.agents.gates import built_in
 from assayline.agents.gates.base import Gate, PayingGate, PlainGate, Result, WaitingGate
 from assayline.agents.gates.guarded import Guard
-from assayline.agents.intake import Arrivals, Intake
+from assayline.agents.intake import Intake
 from assayline.agents.when import When
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
@@ -77,26 +78,22 @@ class Screen:
         if receipts and (spent := receipts.spent(None))["calls"]:
             candidate.verdict["gates"].setdefault(_SAMPLING, {})["spent"] = spent
 
-    def compute(self, batch: Batch, forwarded: bool) -> Arrivals:
-        """Does all that needs no waiting. With `forwarded`, the batch is one that other lanes have screened."""
-        arrivals = self._intake.candidates(batch, forwarded)
-        if unscreened := arrivals.unscreened:
-            records = [candidate.record for candidate in unscreened if candidate.record]
-            self._mark(unscreened, records)
-            self._skip(unscreened, records)
+    def compute(self, batch: Batch, forwarded: bool, whole: bool = True) -> Arrivals:
+        """Does all that needs no waiting. With `forwarded`, the batch is one that other lanes have screened.
+
+        `whole` says that a later step will ask for every candidate. Otherwise only a gate does.
+        """
+        whole = whole or bool(self._plain)
+        arrivals = self._intake.arrivals(batch, forwarded, whole)
+        if len(arrivals.screened) < len(batch.entries):
+            arrivals.mark(self.selectors.mark_fields(arrivals.records))
+        if whole and (unscreened := arrivals.unscreened()):
+            self._skip(unscreened, [candidate.record for candidate in unscreened if candidate.record])
             for name, gate in self._plain.items():
                 for candidate in unscreened:
                     if not candidate.skips(name):
                         _note(candidate, name, _checked(gate, self._guards[name], candidate))
         return arrivals
-
-    def _mark(self, candidates: Sequence[Candidate], records: Sequence[Record]) -> None:
-        for candidate, marks in zip(candidates, self.selectors.mark(records), strict=True):
-            if candidate.previous is None:
-                candidate.marks = marks
-                candidate.verdict["findings"] = marks.hits
-            for finding in marks.quarantining:
-                candidate.reject_for_finding(finding)
 
     def _skip(self, candidates: Sequence[Candidate], records: Sequence[Record]) -> None:
         for stage, skipped in self.when.skipped([record.data for record in records]).items():

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import orjson
 
@@ -33,6 +33,12 @@ def pack(verdict: VerdictDict, raw: bytes, parsed: bool) -> bytes:
     if parsed:
         return b"".join((_OPEN, orjson.dumps(verdict), b',"record":', raw, b"}"))
     return b"".join((_OPEN, orjson.dumps(verdict), b',"record":', _RAW, base64.b64encode(raw), b'"}'))
+
+
+def shared_parts(verdict: VerdictDict) -> list[bytes]:
+    """What stands around the `id`, `uid`, `source` and record, in that order, for records with a verdict like this."""
+    gap = cast(str, orjson.Fragment(b"\0"))
+    return pack({**verdict, "id": gap, "uid": gap, "source": gap}, b"\0", True).split(b"\0")
 
 
 def unpack(envelope: bytes, key: bytes | None = None, headers: Sequence[tuple[str, bytes | None]] = ()) -> Output:

@@ -100,6 +100,15 @@ def _openorca(data: Data) -> Data:
     return {"prompt": data.get("question"), "messages": messages if data.get("response") else None}
 
 
+COPIES: dict[Format, dict[str, str]] = {"native": {}, "messages": {}, "fineweb": {"crawl": "dump"}}
+"""The formats that only copy fields: each of ours, and the one that it is a copy of."""
+
+
+def _copying(format: Format) -> Callable[[Data], Data]:
+    copies = COPIES[format].items()
+    return lambda data: {name: data.get(source) for name, source in copies}
+
+
 FORMATS: dict[Format, Callable[[Data], Data] | None] = {
     "native": None,
     "humaneval": _humaneval,
@@ -110,7 +119,7 @@ FORMATS: dict[Format, Callable[[Data], Data] | None] = {
     "sharegpt": lambda data: {"messages": data.get("conversations")},
     "openorca": _openorca,
     "messages": None,
-    "fineweb": lambda data: {"crawl": data.get("dump")},
+    "fineweb": _copying("fineweb"),
     "harbor": None,
 }
 """What each format adds to a record. A field that comes out as None keeps the record's own value."""

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import orjson
@@ -12,6 +12,7 @@ import xxhash
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.example import Example
 from assayline.schemas.formats import (
+    COPIES,
     FORMATS,
     Data,
     FieldName,
@@ -58,29 +59,12 @@ class Record:
 
     @property
     def id(self) -> str:
-        value = self.data.get("id")
-        if type(value) is str:
-            if len(value) > MAX_ID:
-                raise BadRecord(f"id is longer than {MAX_ID:,} characters")
-            return value
-        if value is None:
-            return hash_of(self.raw)
-        if type(value) in (int, float):
-            return str(value)
-        raise BadRecord(f"id must be text or a number, not {kind_of(value)}")
+        id = id_in(self.data.get("id"))
+        return hash_of(self.raw) if id is None else id
 
     def name(self, field: str) -> str:
         """The record's `suite`, `crawl` or `run_id`."""
-        value = self.data.get(field)
-        if value is None or value == "":
-            return DEFAULT
-        if type(value) is not str:
-            if type(value) not in (int, float):
-                raise BadRecord(f"{field} must be text or a number, not {kind_of(value)}")
-            value = str(value)
-        if len(value) > MAX_NAME:
-            raise BadRecord(f"{field} is longer than {MAX_NAME} characters")
-        return value
+        return name_in(field, self.data.get(field))
 
     def text(self, field: str) -> str | None:
         """A text field, or None where it is missing."""
@@ -97,6 +81,24 @@ class Record:
         raise BadRecord(f"{field} must be a list, not {kind_of(value)}")
 
 
+def id_in(value: object) -> str | None:
+    if value is not None and type(value) not in (str, int, float):
+        raise BadRecord(f"id must be text or a number, not {kind_of(value)}")
+    if isinstance(value, str) and len(value) > MAX_ID:
+        raise BadRecord(f"id is longer than {MAX_ID:,} characters")
+    return None if value is None else str(value)
+
+
+def name_in(field: str, value: object) -> str:
+    if value is None or value == "":
+        return DEFAULT
+    if type(value) not in (str, int, float):
+        raise BadRecord(f"{field} must be text or a number, not {kind_of(value)}")
+    if len(name := str(value)) > MAX_NAME:
+        raise BadRecord(f"{field} is longer than {MAX_NAME} characters")
+    return name
+
+
 class Parser:
     """Turns bytes into a record, or raises `BadRecord`."""
 
@@ -110,6 +112,15 @@ class Parser:
         """False where SQL names the crawl, which is done for a batch at once."""
         if not self.names_crawl:
             del self._fields["crawl"]
+        self._copies = COPIES.get(format, {})
+        self._plain_paths: dict[str, str] = {name: path for name, path in self._fields.items() if isinstance(path, str)}
+        self.added = frozenset((*self._copies, *self._fields))
+        self.maps_by_column = (
+            format in COPIES
+            and len(self._plain_paths) == len(self._fields)
+            and not any(path.partition(".")[0] in self._copies for path in self._plain_paths.values())
+        )
+        """Whether each field is a copy of one of the record's own values, which it then `added`."""
 
     def parse(self, raw: bytes) -> Record:
         if len(raw) > MAX_BYTES:
@@ -137,6 +148,25 @@ class Parser:
         if not self.names_crawl:
             record.data["crawl"] = None if crawl == DEFAULT else crawl
         return record
+
+    def maps_these_by_column(self, names: Collection[str]) -> bool:
+        """Whether that also holds of records with these fields."""
+        return FIELD not in names and not any("." in path and path in names for path in self._plain_paths.values())
+
+    def own_name(self, name: str) -> str | None:
+        """The one field of the producer's that `name` stands for, if there is such a field."""
+        path = self._plain_paths.get(name, name)
+        return None if "." in path or path in self._copies else path
+
+    def mapped_column(self, name: str, own: Callable[[str], list[Any]]) -> list[Any]:
+        """What `parse` would put under `name` in each record. `own` gives a column as the producers wrote it."""
+        if (path := self._plain_paths.get(name)) is not None:
+            head = path.partition(".")[0]
+            return own(head) if head == path else [at_path({head: value}, path) for value in own(head)]
+        if name in self._copies:
+            copied = own(self._copies[name])
+            return [kept if value is None else value for kept, value in zip(own(name), copied, strict=True)]
+        return own(name)
 
     def _map(self, data: Data) -> Data:
         own = data.copy() if self._format and self._fields else data

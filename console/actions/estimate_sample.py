@@ -98,7 +98,7 @@ def prompts_of(config: Config, records: Sequence[bytes]) -> list[Prompts]:
     judge = _JudgePrompts(config)
     return [
         Prompts(judge.of(candidate), _target_prompt(config, candidate))
-        for candidate in screen.compute(batch, forwarded=False).candidates
+        for candidate in screen.compute(batch, forwarded=False).candidates()
     ]
 
 

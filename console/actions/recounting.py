@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from assayline.agents.arrivals import Arrivals
 from assayline.console.actions.results import Results, create_results
 from assayline.ledger.crawls import incidents as duties
 from assayline.ledger.labels.reuse import carry_over
@@ -42,6 +43,12 @@ class Counting:
         self._results = results
         self._counter = Counter(results.config, Sampler(thrifty=False), sample=sample)
         self._tally, self._pending = Tally(), 0
+
+    def add_arrivals(self, batch: Arrivals, hashes: Sequence[int] | None = None) -> None:
+        others, built = batch.to_count()
+        self._counter.add_new(others, self._tally, hashes)
+        self._pending += len(batch.entries) - len(built)
+        self.add(list(built.values()), hashes and [hashes[place] for place in built])
 
     def add(self, batch: Sequence[Countable], hashes: Sequence[int] | None = None) -> None:
         events, texts = self._counter.add(batch, self._tally, hashes)

@@ -236,11 +236,11 @@ def _count_parquet(job: _Job, locations: Sequence[str], results: Results) -> boo
 
 def _count_records(job: _Job, locations: Sequence[str], keys: KeyScheme, results: Results) -> None:
     counting = Counting(results, job.sample)
-    for batch in scanned.marked_batches(locations, job.config, job.selectors, job.show):
+    for batch in scanned.marked_batches(locations, job.config, job.selectors, job.show, whole=False):
         hashes = None
         if keys == "place":
             from assayline.ledger.parquet.count import place_hashes
 
-            hashes = place_hashes(map(scanned.place_of, batch), job.config.ledger.salt)
-        counting.add(batch, hashes)
+            hashes = place_hashes(scanned.places_of(batch), job.config.ledger.salt)
+        counting.add_arrivals(batch, hashes)
     counting.flush()

@@ -93,10 +93,9 @@ class ScanReader:
         routes, hits = Counter[Route](), Counter[str]()
         for batch in marked_batches(self.locations, self._config, self._selectors):
             part = []
-            for candidate in batch:
+            for candidate in batch.candidates():
                 record, verdict = candidate.record, candidate.verdict
                 if candidate.marks and candidate.marks.hits:
-                    verdict["findings"] = candidate.marks.hits
                     hits.update(candidate.marks.hits)
                 routes[verdict["route"]] += 1
                 part.append(Read(Output(verdict, candidate.entry.value, bool(record)), record.data if record else None))

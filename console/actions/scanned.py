@@ -8,8 +8,7 @@ from typing import Literal, TypedDict
 
 import orjson
 
-from assayline.agents.candidate import Candidate, first_candidate
-from assayline.agents.crawls import name_crawls
+from assayline.agents.arrivals import Arrivals
 from assayline.agents.origin import find_origin, remembered_config
 from assayline.console.actions.input_fingerprints import fingerprint
 from assayline.ledger.selectors.crawl_names import CrawlNames, crawl_sql
@@ -19,8 +18,10 @@ from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
 from assayline.schemas.formats import Data
 from assayline.schemas.record import Parser
+from assayline.schemas.record_columns import ParsedBatch
 from assayline.schemas.verdict import ROUTES
 from assayline.schemas.waits import Progress
+from assayline.streams.batching import batched
 from assayline.streams.files.inputs import Input, TaskFolder, can_be_read_again, identity, inputs_for
 from assayline.streams.folder.store import CHECKPOINT, Folder
 from assayline.streams.store import Entry
@@ -29,7 +30,8 @@ CORPUS = "corpus"
 """The key of a folder's state under which a scan keeps its `ScannedCorpus`."""
 VERSION = 1
 _BATCH_RECORDS = 2000
-_BATCH_BYTES = 2**24
+_BATCH_BYTES = 2**23
+_PROGRESS_RECORDS = 256
 KeyScheme = Literal["place", "uid"]
 
 
@@ -181,55 +183,62 @@ def _refuse_pipes(folder: Folder, corpus: ScannedCorpus) -> None:
         raise UserError(f"{folder.path} was scanned from a pipe, which cannot be read again; scan files instead")
 
 
-def batches(locations: Sequence[str], config: Config, show: Progress = lambda *_: None) -> Iterator[list[Candidate]]:
-    """Every record, as a scan reads it. One that cannot be read has no `record`, and its bytes are in `entry`."""
-    parser, batch, size, count = Parser(config.format, config.fields), [], 0, 0
-    crawls = CrawlNames(config)
-    for number, location in enumerate(locations):
-        source = Input(location, parser.paths)
-        for row, (_, raw) in enumerate(source):
-            uid = f"input-{number}-{row}"
-            # No verdict of a scan is stored, so it needs no hash of the configuration.
-            batch.append(first_candidate(Entry(row, None, raw), (), uid, uid, parser, ""))
-            size += len(raw)
-            if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
-                name_crawls(crawls, batch)
-                yield batch
-                count, batch, size, share = count + len(batch), [], 0, source.share()
-                show(count, share and (number + share) / len(locations))
-    name_crawls(crawls, batch)
-    yield batch
+def batches(
+    locations: Sequence[str], config: Config, show: Progress = lambda *_: None, whole: bool = True
+) -> Iterator[Arrivals]:
+    """Every record, as a scan reads it. `whole` says that every record's fields will be asked for."""
+    parser, crawls, count = Parser(config.format, config.fields), CrawlNames(config), 0
+    share: float | None = None
+
+    def entries() -> Iterator[tuple[str, Entry]]:
+        nonlocal share
+        for number, location in enumerate(locations):
+            source = Input(location, parser.paths)
+            for row, (_, raw) in enumerate(source):
+                if not row % _PROGRESS_RECORDS:
+                    share = (done := source.share()) and (number + done) / len(locations)
+                yield f"input-{number}-{row}", Entry(row, None, raw)
+
+    for part in batched(entries(), lambda pair: len(pair[1].value), _BATCH_RECORDS, _BATCH_BYTES):
+        uids, records = [uid for uid, _ in part], ParsedBatch([entry.value for _, entry in part], parser, whole)
+        crawls.fill_batch(records)
+        # No verdict of a scan is stored, so it needs no hash of the configuration.
+        yield Arrivals([entry for _, entry in part], uids, uids, records, "")
+        count += len(part)
+        show(count, share)
 
 
-def place_of(candidate: Candidate) -> tuple[int, int]:
-    """The number of a candidate's input, and of its row there."""
-    return int(candidate.verdict["uid"].split("-")[1]), candidate.entry.offset
+def places_of(batch: Arrivals) -> Iterator[tuple[int, int]]:
+    """The number of each record's input, and of its row there."""
+    return ((int(uid.split("-")[1]), entry.offset) for uid, entry in zip(batch.uids, batch.entries, strict=True))
 
 
 def marked_batches(
-    locations: Sequence[str], config: Config, selectors: Selectors, show: Progress = lambda *_: None
-) -> Iterator[list[Candidate]]:
-    """The same, with `marks` on each record that can be read, and the route that the findings give it."""
+    locations: Sequence[str], config: Config, selectors: Selectors, show: Progress = lambda *_: None, whole: bool = True
+) -> Iterator[Arrivals]:
+    """The same, with marks on each record that can be read, and the route that the findings give it."""
     conditions, read = selectors.conditions, 0
-    whole = [place for place, condition in enumerate(conditions.typed) if condition.whole_corpus]
-    if whole:
+    of_corpus = [place for place, condition in enumerate(conditions.typed) if condition.whole_corpus]
+    if of_corpus:
         if not all(map(can_be_read_again, locations)):
-            name = selectors.findings[whole[0]].id
+            name = selectors.findings[of_corpus[0]].id
             raise UserError(f"{name} needs the whole corpus, which is read twice; give files, and not a pipe")
-        answers = conditions.over_corpus(map(_rows, batches(locations, config, show)), whole)
-    for batch in batches(locations, config, show):
-        readable = [candidate for candidate in batch if candidate.record]
+        answers = conditions.over_corpus(map(_rows, batches(locations, config, show)), of_corpus)
+    for batch in batches(locations, config, show, whole):
         if selectors.findings:
-            states = conditions.states(_rows(batch))
-            if whole:
-                states[:, whole] = answers[read : read + len(readable)]
-            for candidate, marks in zip(readable, selectors.marks_of(states), strict=True):
-                candidate.marks = marks
-                for finding in marks.quarantining:
-                    candidate.reject_for_finding(finding)
-        read += len(readable)
+            states = conditions.states(batch.records)
+            if of_corpus:
+                readable = _readable(batch)
+                for column, place in enumerate(of_corpus):
+                    states[readable, place] = answers[read : read + len(readable), column]
+                read += len(readable)
+            batch.mark(selectors.marks_of(states))
         yield batch
 
 
-def _rows(batch: Sequence[Candidate]) -> list[Data]:
-    return [candidate.record.data for candidate in batch if candidate.record]
+def _readable(batch: Arrivals) -> list[int]:
+    return [place for place in range(len(batch.records)) if place not in batch.records.errors]
+
+
+def _rows(batch: Arrivals) -> list[Data]:
+    return list(map(batch.records.data, _readable(batch)))

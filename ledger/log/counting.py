@@ -1,6 +1,6 @@
 """Turns decided records into ledger events, once, in the transaction that writes their outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from xxhash import xxh3_64_intdigest
@@ -12,6 +12,7 @@ from assayline.ledger.selectors.marks import Marks
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.formats import Data
 from assayline.schemas.record import Record
+from assayline.schemas.record_columns import Fields, RowBatch
 from assayline.schemas.verdict import VerdictDict
 
 MAX_WORDS = 10**9
@@ -36,6 +37,28 @@ class Countable(Protocol):
         """The verdict that a revision replaces."""
 
 
+class Standing(NamedTuple):
+    """All that the sums need to know of a record, besides its words."""
+
+    crawl: str
+    run: str
+    route: str
+    marks: Marks | None
+    outcome: Outcome
+
+
+class NewRecords(NamedTuple):
+    """Records that have their first verdict, as columns. Only the places in `groups` are counted."""
+
+    fields: RowBatch
+    ids: Sequence[str]
+    uids: Sequence[str]
+    groups: Mapping[Standing, Sequence[int]]
+    size: int
+    """In bytes."""
+    unreadable: Sequence[int] = ()
+
+
 class Counted(NamedTuple):
     """What counting a batch adds to the ledger."""
 
@@ -48,7 +71,7 @@ def doc_hash(uid: str, salt: int) -> int:
     return xxh3_64_intdigest(uid.encode(), salt)
 
 
-def words_of(rows: Sequence[Data]) -> list[int]:
+def words_of(rows: Fields) -> list[int]:
     """Each record's `n_words`, as selectors see it, or 0."""
     reader = FieldReader(rows)
     counts = reader.values(Field(("n_words",), "integer"))
@@ -68,64 +91,55 @@ class Counter:
         self._mapped = frozenset(config.fields)
         self._sample = sample
 
-    def count(self, decided: Sequence[Countable], now: float) -> Counted:
+    def count(self, decided: Sequence[Countable], now: float, others: NewRecords | None = None) -> Counted:
         tally = Tally()
+        if others:
+            self.add_new(others, tally)
         samples, texts = self.add(decided, tally)
         return Counted([*samples, *tally.events(now)], texts)
 
     def add(self, decided: Sequence[Countable], tally: Tally, hashes: Sequence[int] | None = None) -> Counted:
-        """Gives the samples at once, and leaves the sums in `tally`. `hashes` stand in for those of the uids."""
+        """Gives the samples so far, and leaves the sums in `tally`. `hashes` stand in for those of the uids."""
         fresh = [candidate for candidate in decided if candidate.previous is None]
-        if hashes is None:
-            salt = self._salt
-            hashes = [xxh3_64_intdigest(candidate.verdict["uid"].encode(), salt) for candidate in fresh]
-        self._count_new(fresh, hashes, tally)
+        self.add_new(_as_columns(fresh, tally), tally, hashes)
         if len(fresh) < len(decided):
             for candidate in decided:
                 if candidate.previous is not None:
                     self._count_revision(candidate, candidate.previous, tally)
         return Counted(*self._sampler.take())
 
-    def _count_new(self, decided: Sequence[Countable], hashes: Sequence[int], tally: Tally) -> None:
-        records = [candidate.record or _UNREADABLE for candidate in decided]
-        rows = [record.data for record in records]
-        flagged = any(
-            (candidate.marks and candidate.marks.plan) or candidate.verdict["gates"] or candidate.verdict["judge"]
-            for candidate in decided
-        )
-        words = words_of(rows) if self._words and flagged else [0] * len(rows)
-        thresholds = self._sampler.control_thresholds()
-        groups: dict[tuple[str, str, str, Marks | None, Outcome, bool], list[int]] = {}
-        hits = []
-        matched: list[tuple[Data, str, tuple[str, ...]]] = []
-        for candidate, data, n_words, bare, hash in zip(decided, rows, words, are_bare(rows), hashes, strict=True):
-            verdict, marks, outcome = candidate.verdict, candidate.marks, NO_OUTCOME
-            series = marks.matched if marks else ()
-            if verdict["gates"] or verdict["reasons"] or verdict["judge"]:
-                outcome = outcome_of(verdict)
-                series += outcome.hits
-                tally.add_spend(verdict["run_id"], verdict, None)
-            key = (verdict["crawl"], verdict["run_id"], verdict["route"], marks, outcome, bare)
-            if group := groups.get(key):
-                group.append(n_words)
-            else:
-                groups[key] = [n_words]
-            if series:
-                matched.append((data, verdict["crawl"], series))
-            if hash < thresholds[bare] and candidate.record:
-                series += (CONTROL,)
-            if series:
-                pattern = marks.pattern if marks else None
-                hits.append(Hit(hash, series, verdict["crawl"], pattern, n_words, data, verdict["id"], self._mapped))
-        for (_, crawl, series), host in zip(
-            matched, FieldReader([data for data, _, _ in matched]).hosts(), strict=True
-        ):
+    def add_new(self, new: NewRecords, tally: Tally, hashes: Sequence[int] | None = None) -> None:
+        """Their samples come with those of the next `add`."""
+        if not new.groups:
+            return
+        if hashes is None:
+            salt = self._salt
+            hashes = [xxh3_64_intdigest(uid.encode(), salt) for uid in new.uids]
+        evaluated = any((group.marks and group.marks.plan) or group.outcome.seen for group in new.groups)
+        words = words_of(new.fields) if self._words and evaluated else [0] * len(hashes)
+        bare, thresholds = are_bare(new.fields), self._sampler.control_thresholds()
+        control = {place for place, hash in enumerate(hashes) if hash < thresholds[bare[place]]}
+        control.difference_update(new.unreadable)
+        hits, matched, any_bare = [], list[tuple[Data, str, tuple[str, ...]]](), any(bare)
+        for group, places in new.groups.items():
+            for is_bare in (False, True) if any_bare else (False,):
+                if part := [place for place in places if bare[place] == is_bare] if any_bare else places:
+                    tally.add(*group, is_bare, len(part), sum(map(words.__getitem__, part)))
+            series = (group.marks.matched if group.marks else ()) + group.outcome.hits
+            pattern = group.marks.pattern if group.marks else None
+            for place in places if series else control.intersection(places):
+                data, pools = new.fields.data(place), series + (CONTROL,) * (place in control)
+                if series:
+                    matched.append((data, group.crawl, series))
+                hits.append(
+                    Hit(hashes[place], pools, group.crawl, pattern, words[place], data, new.ids[place], self._mapped)
+                )
+        hosts = FieldReader([data for data, _, _ in matched]).hosts()
+        for (_, crawl, series), host in zip(matched, hosts, strict=True):
             if host is not None:
                 tally.add_host(crawl, series, bucket_of(host), 1)
-        for (crawl, run, route, marks, outcome, bare), group in groups.items():
-            tally.add(crawl, run, route, marks, outcome, bare, len(group), sum(group))
         if self._sample:
-            self._sampler.offer(hits, sum(len(record.raw) for record in records))
+            self._sampler.offer(hits, new.size)
 
     def _count_revision(self, candidate: Countable, previous: VerdictDict, tally: Tally) -> None:
         data = (candidate.record or _UNREADABLE).data
@@ -142,6 +156,27 @@ class Counter:
             self._sampler.revise(Hit(hash, moved, crawl, None, words, data, verdict["id"], self._mapped), sign > 0)
         tally.add_revision(candidate.verdict["run_id"])
         tally.add_spend(candidate.verdict["run_id"], candidate.verdict, previous)
+
+
+def _as_columns(decided: Sequence[Countable], tally: Tally) -> NewRecords:
+    """What their votes cost goes into `tally` at once."""
+    groups: dict[Standing, list[int]] = {}
+    for place, candidate in enumerate(decided):
+        verdict, outcome = candidate.verdict, NO_OUTCOME
+        if verdict["gates"] or verdict["reasons"] or verdict["judge"]:
+            outcome = outcome_of(verdict)
+            tally.add_spend(verdict["run_id"], verdict, None)
+        standing = Standing(verdict["crawl"], verdict["run_id"], verdict["route"], candidate.marks, outcome)
+        groups.setdefault(standing, []).append(place)
+    records = [candidate.record or _UNREADABLE for candidate in decided]
+    return NewRecords(
+        RowBatch([record.data for record in records]),
+        [candidate.verdict["id"] for candidate in decided],
+        [candidate.verdict["uid"] for candidate in decided],
+        groups,
+        sum(len(record.raw) for record in records),
+        [place for place, record in enumerate(records) if record is _UNREADABLE],
+    )
 
 
 _UNREADABLE = Record(b"", {})

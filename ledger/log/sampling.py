@@ -4,13 +4,13 @@ import heapq
 import math
 import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 from assayline.ledger.log.texts import STORED, stored_text
-from assayline.ledger.selectors.fields import FieldReader, host_of
+from assayline.ledger.selectors.fields import Field, FieldReader, host_of
 from assayline.schemas.events import SampledRecord, encode, encode_split
 from assayline.schemas.formats import Data, folded
+from assayline.schemas.record_columns import Fields, batch_of
 
 CONTROL = "control"
 """The series of all records, whatever they match."""
@@ -58,17 +58,17 @@ class Sampled(NamedTuple):
     host: str | None = None
 
 
-def are_bare(rows: Sequence[Data]) -> list[bool]:
+def are_bare(rows: Fields) -> list[bool]:
     """Whether each record has only metadata. Such records are drawn only when no other is there."""
-    # Nearly every record that has a text spells its name as we do, so few have to be searched.
-    bare = [row.get("text") is None and row.get("prompt") is None and row.get("messages") is None for row in rows]
-    if not any(bare):
-        return bare
-    unsure_rows = list(compress(rows, bare))
-    present = set(map(folded, set().union(*unsure_rows)))
-    names, reader = ["text", *(name for name in READABLE[1:] if name in present)], FieldReader(unsure_rows)
-    searched = (values.count(None) == len(names) for values in zip(*map(reader.named, names), strict=True))
-    return [unsure and next(searched) for unsure in bare]
+    batch = batch_of(rows)
+    reader = FieldReader(batch)
+    bare = [not has_text for has_text in reader.values(Field(("text",), "present"))]
+    present = set(map(folded, batch.names())) if any(bare) else set()
+    for name in READABLE[1:]:
+        if name in present and any(bare):
+            values = reader.values(Field((name,), "present"))
+            bare = [so_far and not value for so_far, value in zip(bare, values, strict=True)]
+    return bare
 
 
 def pool_row(kind: str, series: str, crawl: str = "") -> str:

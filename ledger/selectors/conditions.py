@@ -12,6 +12,7 @@ from assayline.ledger.selectors.rewrite import HOST_COLUMN, Typed, typed, with_h
 from assayline.ledger.selectors.sql import BadSql, cause, connect, literal, with_corpus
 from assayline.schemas.errors import UserError
 from assayline.schemas.formats import Data
+from assayline.schemas.record_columns import Fields
 
 if TYPE_CHECKING:
     import numpy as np
@@ -97,14 +98,14 @@ class Conditions:
         self.typed.append(checked)
         self.states_sql.append(state)
 
-    def test(self, rows: Sequence[Data]) -> list[list[bool | None]]:
+    def test(self, rows: Fields) -> list[list[bool | None]]:
         """For each condition, its answer on each row."""
         if not self.typed:
             return []
         answers = {HIT: True, MISS: False}
         return [list(map(answers.get, column)) for column in self.states(rows).T.tolist()]
 
-    def states(self, rows: Sequence[Data]) -> "States":
+    def states(self, rows: Fields) -> "States":
         """A row for each record and a column for each condition."""
         import numpy as np
         import pyarrow

@@ -1,6 +1,5 @@
 """The fields that selectors read, each as one fixed type. What is missing or of another type is NULL."""
 
-import codecs
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -9,9 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import orjson
 import xxhash
 
+from assayline.ledger.selectors.words import count_json_words
+from assayline.ledger.selectors.words import count_words as count_words
 from assayline.ledger.signals.catalog import SIGNALS, SignalValue
 from assayline.ledger.signals.measuring import measure
 from assayline.schemas.formats import Data, folded
+from assayline.schemas.record_columns import Fields, batch_of
 
 if TYPE_CHECKING:
     import pyarrow
@@ -30,9 +32,6 @@ NUMBER = re.compile(r" *[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)? *", re.A
 THOUSANDS = re.compile(r" *[+-]?[1-9]\d{0,2},\d{3} *", re.ASCII)
 """1,500 may be fifteen hundred or one and a half, so it is neither."""
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
-_WORD_CHUNK = 64
-WIDE_SPACES = (0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
-"""Unicode's white space beyond Latin-1, in order."""
 
 
 class Field(NamedTuple):
@@ -124,32 +123,6 @@ _AS_THEY_ARE: dict[Kind, set[type]] = {
 }
 
 
-def count_words(texts: Sequence[str]) -> list[int]:
-    """Words are runs of characters other than Unicode's white space and the control characters below the space."""
-    import numpy as np
-
-    counts: list[int] = []
-    wide = np.zeros(WIDE_SPACES[-1] + 1, bool)
-    wide[list(WIDE_SPACES)] = True
-    # UTF-16 is nearly a copy of how Python holds text. Chunks stay in the processor's cache.
-    for start in range(0, len(texts), _WORD_CHUNK):
-        parts = [codecs.utf_16_le_encode(text, "replace")[0] for text in texts[start : start + _WORD_CHUNK]]
-        # Each text is led by spaces and fills whole blocks of 64 characters: one integer of the bit mask.
-        sizes = [len(part) // 128 + 1 for part in parts]
-        pieces = [piece for part in parts for piece in (_SPACES[len(part) % 128], part)]
-        units = np.frombuffer(b"".join([*pieces, b" \0"]), "<u2")
-        gaps = (units <= 0x20) | (units == 0x85) | (units == 0xA0)
-        # Most scripts lie outside the range of the other spaces, so few characters have to be looked up.
-        near = np.flatnonzero(units - WIDE_SPACES[0] <= WIDE_SPACES[-1] - WIDE_SPACES[0])
-        gaps[near] = wide[units[near]]
-        starts = np.bitwise_count(np.packbits(gaps[:-1] > gaps[1:]).view(np.uint64))
-        counts += np.add.reduceat(starts, np.cumsum([0, *sizes[:-1]]), dtype=np.int64).tolist()
-    return counts
-
-
-_SPACES = [b" \0" * (64 - used // 2) for used in range(128)]
-
-
 def host_of(data: Data) -> str | None:
     """The record's `domain`, as selectors see it."""
     return FieldReader([data]).hosts()[0]
@@ -172,23 +145,23 @@ def _step(values: list[Any], step: str | int) -> list[Any]:
 class FieldReader:
     """Reads fields from one batch. A name matches in any letter case, and `Language Score` is `language_score`."""
 
-    def __init__(self, rows: Sequence[Data]) -> None:
-        self._rows = rows
+    def __init__(self, rows: Fields) -> None:
+        self._rows = batch_of(rows)
         self._spellings: dict[str, list[str]] | None = None
         self._signals: dict[Field, list[SignalValue]] = {}
 
     def named(self, name: str) -> list[Any]:
         """Each record's value under `name`. Every reading of a field in the ledger goes through here."""
-        values = [row.get(name) for row in self._rows]
+        values = self._rows.column(name)
         if None not in values:
             return values
         if self._spellings is None:
             self._spellings = {}
-            for key in sorted(set().union(*self._rows)):
+            for key in sorted(self._rows.names()):
                 self._spellings.setdefault(folded(key), []).append(key)
         for key in self._spellings.get(folded(name), ()):
             if key != name:
-                values = [row.get(key) if v is None else v for row, v in zip(self._rows, values, strict=True)]
+                values = [other if v is None else v for other, v in zip(self._rows.column(key), values, strict=True)]
         return values
 
     def _at(self, path: Path) -> list[Any]:
@@ -211,6 +184,9 @@ class FieldReader:
         if field.signal:
             self._measure([field])
             return self._signals[field]
+        needs_no_decoding = field.kind in ("words", "present") and len(field.path) == 1
+        if needs_no_decoding and (strings := self._rows.json_strings(str(field.path[0]))):
+            return count_json_words(strings) if field.kind == "words" else [True] * len(strings)
         values = self._at(field.path)
         if field.kind == "size" and not field.is_prose:
             values = [items if type(items := _unpacked(value)) is list else value for value in values]

@@ -14,6 +14,7 @@ from assayline.ledger.selectors.sql import literal
 from assayline.ledger.signals import catalog
 from assayline.schemas.config.finding import Finding
 from assayline.schemas.record import Record
+from assayline.schemas.record_columns import Fields
 
 if TYPE_CHECKING:
     from assayline.ledger.selectors.conditions import States
@@ -45,9 +46,10 @@ class Selectors:
         self._known = _Known(self)
 
     def mark(self, records: Sequence[Record]) -> list[Marks]:
-        if not self.findings:
-            return [self._known[b""]] * len(records)
-        return self.marks_of(self.conditions.states([record.data for record in records]))
+        return self.mark_fields([record.data for record in records])
+
+    def mark_fields(self, rows: Fields) -> list[Marks]:
+        return self.marks_of(self.conditions.states(rows)) if self.findings else [self._known[b""]] * len(rows)
 
     def marks_of(self, states: "States") -> list[Marks]:
         if len(self._known) > _KNOWN_PATTERNS:

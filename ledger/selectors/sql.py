@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from assayline.ledger.selectors.fields import HOST, WIDE_SPACES
+from assayline.ledger.selectors.fields import HOST
+from assayline.ledger.selectors.words import WIDE_SPACES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

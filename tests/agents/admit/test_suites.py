@@ -21,7 +21,7 @@ async def arrive(admit, first, families):
     records = [f'{{"id": {n}, "prompt": "{sentence(family, n)}"}}' for n, family in enumerate(families, first)]
     entries = [Entry(n, None, record.encode()) for n, record in enumerate(records, first)]
     batch = Lane("test", Backpressure(100, 1), None).take(Batch(entries, "", None, {}))
-    candidates = Intake(CONFIG, "").candidates(batch)[0]
+    candidates = Intake(CONFIG, "").arrivals(batch).candidates()
     await admit.prepare(candidates, 0)
     return candidates
 
