@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -20,6 +21,7 @@ FieldName = Literal[
 FieldSource = str | Annotated[tuple[str, ...], Field(min_length=1)]
 """Where one of our fields comes from: a path, or several whose values are joined."""
 Data = dict[str, Any]
+_LONGEST_KEPT = 100
 _NAMES = ("id", "suite", "crawl", "run_id")
 _LISTS = ("messages", "attempts", "behaviours", "tools", "images", "files")
 _SQL = re.compile(r"\w[(\[]|\|\||::|^\s*case\s+when\s", re.IGNORECASE)
@@ -50,7 +52,14 @@ def joined_field(name: FieldName, values: list[Any]) -> Any:
 
 def folded(name: str) -> str:
     """A column's name, however a table's header spells it."""
+    return _folded(name) if len(name) > _LONGEST_KEPT else _kept_folded(name)
+
+
+def _folded(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
+
+
+_kept_folded = lru_cache(maxsize=4096)(_folded)
 
 
 def _joined(separator: str, *parts: Any) -> Any:

@@ -51,11 +51,11 @@ class RowBatch:
         return None
 
 
-Fields = Sequence[Data] | RowBatch
+RecordRows = Sequence[Data] | RowBatch
 """The fields of some records, in either form."""
 
 
-def batch_of(rows: Fields) -> RowBatch:
+def batch_of(rows: RecordRows) -> RowBatch:
     return rows if isinstance(rows, RowBatch) else RowBatch(rows)
 
 

@@ -12,7 +12,7 @@ from assayline.ledger.selectors.marks import Marks
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.formats import Data
 from assayline.schemas.record import Record
-from assayline.schemas.record_columns import Fields, RowBatch
+from assayline.schemas.record_columns import RecordRows, RowBatch
 from assayline.schemas.verdict import VerdictDict
 
 MAX_WORDS = 10**9
@@ -71,7 +71,7 @@ def doc_hash(uid: str, salt: int) -> int:
     return xxh3_64_intdigest(uid.encode(), salt)
 
 
-def words_of(rows: Fields) -> list[int]:
+def words_of(rows: RecordRows) -> list[int]:
     """Each record's `n_words`, as selectors see it, or 0."""
     reader = FieldReader(rows)
     counts = reader.values(Field(("n_words",), "integer"))

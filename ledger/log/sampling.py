@@ -10,7 +10,7 @@ from assayline.ledger.log.texts import STORED, stored_text
 from assayline.ledger.selectors.fields import Field, FieldReader, host_of
 from assayline.schemas.events import SampledRecord, encode, encode_split
 from assayline.schemas.formats import Data, folded
-from assayline.schemas.record_columns import Fields, batch_of
+from assayline.schemas.record_columns import RecordRows, batch_of
 
 CONTROL = "control"
 """The series of all records, whatever they match."""
@@ -58,7 +58,7 @@ class Sampled(NamedTuple):
     host: str | None = None
 
 
-def are_bare(rows: Fields) -> list[bool]:
+def are_bare(rows: RecordRows) -> list[bool]:
     """Whether each record has only metadata. Such records are drawn only when no other is there."""
     batch = batch_of(rows)
     reader = FieldReader(batch)
@@ -137,7 +137,8 @@ class Sampler:
         if len(self._heaps) > _MAX_POOLS:
             self._heaps = {pool: heap for pool, heap in self._heaps.items() if pool[0] != "crawl"}
         hits = sorted(hits, key=lambda hit: hit.hash)
-        for hit, is_bare in zip(hits, are_bare([hit.data for hit in hits]), strict=True):
+        rows = [hit.data for hit in hits]
+        for hit, is_bare, host in zip(hits, are_bare(rows), FieldReader(rows).hosts(), strict=True):
             entered, needed = [], False
             for pool, rank in _pools(hit, is_bare):
                 kind = pool[0]
@@ -147,7 +148,7 @@ class Sampler:
                         needed |= self._enters(("first", pool[1], ""), rank, _FIRST_IN_LINE)
                     needed |= kind in ("words", CONTROL)
             if entered:
-                self._allowances[needed] -= self._emit(hit, entered, True, self._allowances[needed] > 0)
+                self._allowances[needed] -= self._emit(hit, host, entered, True, self._allowances[needed] > 0)
 
     def revise(self, hit: Hit, is_hit: bool) -> None:
         """A record that became a hit of these series, or stopped being one. It may have been seen before."""
@@ -157,13 +158,12 @@ class Sampler:
             if len(heap := self._heaps.get(pool, [])) < SIZES[pool[0]] or rank <= -heap[0]
         ]
         if pools:
-            self._emit(hit, pools, is_hit, is_hit)
+            self._emit(hit, host_of(hit.data), pools, is_hit, is_hit)
 
-    def _emit(self, hit: Hit, pools: list[tuple[Pool, int]], is_hit: bool, with_text: bool) -> int:
+    def _emit(self, hit: Hit, host: str | None, pools: list[tuple[Pool, int]], is_hit: bool, with_text: bool) -> int:
         """Returns the bytes of text that it kept."""
         doc = f"{hit.hash:016x}"
         places = [(kind, series, f"{rank:017x}") for (kind, series, _), rank in pools]
-        host = host_of(hit.data)
         self._entries.append(
             (doc, hit.crawl, hit.id[:MAX_ID], hit.pattern, hit.words, is_hit, places, host and host[:MAX_ID])
         )

@@ -9,7 +9,7 @@ from assayline.ledger.selectors.fields import FieldReader
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.events import VERSION, decode
 from assayline.schemas.example import Example
-from assayline.schemas.formats import Data
+from assayline.schemas.formats import Data, folded
 from assayline.schemas.passages import passages_of, written
 from assayline.schemas.shapes.reading import read_example
 
@@ -44,7 +44,8 @@ def _shortened(value: object) -> object:
 def stored_text(data: Data, mapped: Collection[str] = ()) -> bytes:
     """What a person, or the judge, needs of a record to label it."""
     reader = FieldReader([data])
-    fields = {field: value for field in STORED if (value := reader.named(field)[0]) is not None}
+    present = set(map(folded, data))
+    fields = {field: value for field in STORED if field in present and (value := reader.named(field)[0]) is not None}
     with suppress(BadRecord):
         fields = _with_example(fields, read_example(data, mapped))
     fields = {field: _shortened(value) for field, value in fields.items()}

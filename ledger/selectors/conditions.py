@@ -12,7 +12,7 @@ from assayline.ledger.selectors.rewrite import HOST_COLUMN, Typed, typed, with_h
 from assayline.ledger.selectors.sql import BadSql, cause, connect, literal, with_corpus
 from assayline.schemas.errors import UserError
 from assayline.schemas.formats import Data
-from assayline.schemas.record_columns import Fields
+from assayline.schemas.record_columns import RecordRows
 
 if TYPE_CHECKING:
     import numpy as np
@@ -98,14 +98,14 @@ class Conditions:
         self.typed.append(checked)
         self.states_sql.append(state)
 
-    def test(self, rows: Fields) -> list[list[bool | None]]:
+    def test(self, rows: RecordRows) -> list[list[bool | None]]:
         """For each condition, its answer on each row."""
         if not self.typed:
             return []
         answers = {HIT: True, MISS: False}
         return [list(map(answers.get, column)) for column in self.states(rows).T.tolist()]
 
-    def states(self, rows: Fields) -> "States":
+    def states(self, rows: RecordRows) -> "States":
         """A row for each record and a column for each condition."""
         import numpy as np
         import pyarrow

@@ -13,7 +13,7 @@ from assayline.ledger.selectors.words import count_words as count_words
 from assayline.ledger.signals.catalog import SIGNALS, SignalValue
 from assayline.ledger.signals.measuring import measure
 from assayline.schemas.formats import Data, folded
-from assayline.schemas.record_columns import Fields, batch_of
+from assayline.schemas.record_columns import RecordRows, batch_of
 
 if TYPE_CHECKING:
     import pyarrow
@@ -128,11 +128,6 @@ def host_of(data: Data) -> str | None:
     return FieldReader([data]).hosts()[0]
 
 
-def _host_in(url: Any) -> str | None:
-    found = _HOST.match(url) if type(url) is str else None
-    return found[1].lower() if found else None
-
-
 def _step(values: list[Any], step: str | int) -> list[Any]:
     """What is at a position, or under a name, in each value."""
     values = list(map(_unpacked, values))
@@ -145,7 +140,7 @@ def _step(values: list[Any], step: str | int) -> list[Any]:
 class FieldReader:
     """Reads fields from one batch. A name matches in any letter case, and `Language Score` is `language_score`."""
 
-    def __init__(self, rows: Fields) -> None:
+    def __init__(self, rows: RecordRows) -> None:
         self._rows = batch_of(rows)
         self._spellings: dict[str, list[str]] | None = None
         self._signals: dict[Field, list[SignalValue]] = {}
@@ -205,7 +200,11 @@ class FieldReader:
         own = self.values(Field(("domain",), "text"))
         if None not in own:
             return own
-        return [_host_in(url) if host is None else host for host, url in zip(own, self.named("url"), strict=True)]
+        match = _HOST.match
+        return [
+            found[1].lower() if host is None and type(url) is str and (found := match(url)) else host
+            for host, url in zip(own, self.named("url"), strict=True)
+        ]
 
     def table(self, fields: Sequence[Field]) -> "pyarrow.Table":
         import pyarrow as pa

@@ -14,7 +14,7 @@ from assayline.ledger.selectors.sql import literal
 from assayline.ledger.signals import catalog
 from assayline.schemas.config.finding import Finding
 from assayline.schemas.record import Record
-from assayline.schemas.record_columns import Fields
+from assayline.schemas.record_columns import RecordRows
 
 if TYPE_CHECKING:
     from assayline.ledger.selectors.conditions import States
@@ -48,7 +48,7 @@ class Selectors:
     def mark(self, records: Sequence[Record]) -> list[Marks]:
         return self.mark_fields([record.data for record in records])
 
-    def mark_fields(self, rows: Fields) -> list[Marks]:
+    def mark_fields(self, rows: RecordRows) -> list[Marks]:
         return self.marks_of(self.conditions.states(rows)) if self.findings else [self._known[b""]] * len(rows)
 
     def marks_of(self, states: "States") -> list[Marks]:

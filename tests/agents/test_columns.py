@@ -25,7 +25,8 @@ LETTERS = [*'ab nu\\\\""/\n\t\r\b\f\x00\x1f\x7f\x85\xa0\xa1čж—、\u200b\u168
 ODD_VALUES = [None, "", 7, -0.0, 1.5, 2**63, 2**70, True, [], ["a"], {"a": {"b": 1}}, "x" * 300, "y" * 5000, '["a"]']
 DAMAGE = [
     b"\xff", b"\xed\xa0\x80", b"\xc0\xaf", b"\\ud83d", b"\\udc00", b"\\u00e9", b"\\x", b"\x01", b"\n", b'"', b",", b"}",
-    b"{", b"]", b"},{", b" ", b"e999", b"0", b"-", b"NaN", b"\xef\xbb\xbf", b'"id":1e2,', b'"text":null,', b'"\\u0069d":3,',
+    b"{", b"]", b"},{", b" ", b"e999", b"0", b"-", b"NaN", b"\xef\xbb\xbf", b'"id":1e2,',
+    b'"text":null,', b'"\\u0069d":3,',
 ]  # fmt: skip
 FINDINGS = [
     {"id": "farm", "selector": "domain LIKE '%.web.app'", "action": "quarantine"},
