@@ -9,6 +9,7 @@ from assayline.agents.app import agents
 from assayline.agents.deciding import deciding_hash
 from assayline.agents.origin import CALLS, RULES_VERSION, begun_inputs, has_same_rules, remembered
 from assayline.agents.pipeline import Pipeline
+from assayline.agents.upkeep.snapshots import Snapshots
 from assayline.ledger.log.events import config_event, findings_event
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
@@ -71,6 +72,7 @@ async def decide(
     assert isinstance(folder, Folder)
     lane = Lane("files", backpressure, writer.commit, shard=0, rereads=rereads)
     await pipeline.open(lane)
+    snapshots = Snapshots(folder)
     stopped: list[UserError] = []
 
     async def read(take: Callable[[Batch], object]) -> None:
@@ -85,7 +87,8 @@ async def decide(
 
     async with agents(pipeline, lambda: tally(lane.committed)) as running:
         lane.start(read(running.take))
-        await first_failure(lane.run(), running.crashed(), folder.keep_checkpoints())
+        await first_failure(lane.run(), running.crashed(), folder.keep_checkpoints(), snapshots.keep_taking(writer))
+    await snapshots.take_if_due(writer)
     if stopped:
         raise stopped[0]
     return lane.committed

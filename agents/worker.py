@@ -13,6 +13,7 @@ from assayline.agents.deciding import deciding_hash
 from assayline.agents.pipeline import Pipeline
 from assayline.agents.upkeep.chores import Chores, NewColumns
 from assayline.agents.upkeep.tally import catch_up
+from assayline.ledger.log.condensing import Condenser
 from assayline.ledger.log.events import config_event, findings_event
 from assayline.ledger.report.build import total_cost
 from assayline.schemas.config.pipeline import Config
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 _INPUTS: tuple[InputLog, ...] = ("candidates", "screened")
 _OTHER_CONFIG = "workers with another configuration to stop"
+PACE_SECONDS = 0.5
+"""What a record of a thin stream may wait for others to share its transaction. With suites, each hop has half."""
 
 
 class _Replaced(Exception):
@@ -132,5 +135,6 @@ class Worker:
     async def open(self, lane: Lane) -> None:
         if (await self._store.state())["config"] != self._hash:
             raise _Replaced
+        lane.pace, lane.condense = PACE_SECONDS / (2 if self._pipeline.admitting.active else 1), Condenser()
         # In a worker, the lanes that own suites are those that read the log `screened`.
         await self._pipeline.open(lane, forwarded=lane.shard is not None)

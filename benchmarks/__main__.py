@@ -16,6 +16,7 @@ ALL = [
     "scale",
     "commands",
     "ledger",
+    "history",
     "simulation",
     "simulation_reuse",
     "compare",

@@ -1,9 +1,11 @@
 """A lane: one ordered input whose batches are worked on at once and committed in order."""
 
 import asyncio
+import math
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,6 +16,8 @@ from assayline.streams.waiting import Delivery, WaitingLog
 
 T = TypeVar("T")
 _TRANSACTION_BYTES = 16 * 2**20
+_FEW_RECORDS = 32
+_SPARE_BATCHES = 8
 SLOW_RECORDS = 10_000
 SLOW_BYTES = 64 * 2**20
 
@@ -47,7 +51,7 @@ class Backpressure:
         """Waits for room for a whole batch, since filling every gap at once would leave ever smaller batches."""
         try:
             async with asyncio.timeout(seconds):
-                while self._full():
+                while self.full:
                     self._freed.clear()
                     await self._freed.wait()
         except TimeoutError:
@@ -58,7 +62,8 @@ class Backpressure:
     def full_of_slow(self) -> bool:
         return self.free_slow_records <= 0 or self.free_slow_bytes <= 0
 
-    def _full(self) -> bool:
+    @property
+    def full(self) -> bool:
         if self.free_batches <= 0 or self.full_of_slow:
             return True
         return self.free_records < self.batch_records or self.free_bytes < self.batch_bytes
@@ -101,6 +106,11 @@ class Lane:
         """Which suites this lane owns, if any."""
         self.committed = 0
         self.backpressure = backpressure
+        self.pace = 0.0
+        """The least seconds between commits while only a few records are under way, so that they share one."""
+        self.condense: Callable[[Sequence[bytes]], Sequence[bytes]] | None = None
+        """Rewrites the ledger events of each transaction."""
+        self._committed_at = -math.inf
         self._commit = commit
         self._batches: deque[Batch] = deque()
         self._waiting_log = None if rereads else WaitingLog(name)
@@ -219,7 +229,12 @@ class Lane:
             while True:
                 self._changed.clear()
                 if self._batches and self._batches[0].writes is not None:
-                    await self._commit_finished()
+                    if (seconds := self._time_to_gather()) > 0:
+                        with suppress(TimeoutError):
+                            async with asyncio.timeout(seconds):
+                                await self._changed.wait()
+                    else:
+                        await self._commit_finished()
                 elif self._failure:
                     raise self._failure
                 elif self.closed or (self._ended and self.idle and not self._slow_records):
@@ -236,6 +251,15 @@ class Lane:
             self._let_go(len(self._batches))
             self.backpressure.change_slow(self._slow_records, self._slow_bytes)
 
+    def _time_to_gather(self) -> float:
+        """None is taken by a lane that is stopping, or whose batches take room that others need."""
+        room = self.backpressure
+        if self.closed or self._ended or self._failure or room.free_batches < _SPARE_BATCHES or room.full:
+            return 0
+        if sum(len(batch.entries) for batch in self._batches) >= _FEW_RECORDS:
+            return 0
+        return self._committed_at + self.pace - time.monotonic()
+
     async def _commit_finished(self) -> None:
         writes, count, size = Writes(), 0, 0
         for batch in self._batches:
@@ -243,6 +267,9 @@ class Lane:
                 break
             writes.extend(batch.writes)
             count, size = count + 1, size + batch.size
+        if self.condense and (messages := writes.logs.pop(("ledger", 0), None)):
+            writes.add_events(self.condense([event for _, event, _ in messages if event]))
+        self._committed_at = time.monotonic()
         await self._commit(writes)
         self.committed += sum(self._batches[place].decided for place in range(count))
         self._let_go(count)

@@ -1,4 +1,4 @@
-"""The ledger's table in memory. `redis_table.py` holds the same table in Redis."""
+"""The ledger's table in memory. `redis/table.py` holds the same table in Redis."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -20,6 +20,9 @@ class Table(Cells, Protocol):
     def advance(self, changes: Changes, start: int, end: int) -> bool:
         """Applies the log from `start` to `end`, unless the table is no longer at `start`."""
 
+    def replace(self, rows: dict[str, dict[str, str]], start: int, end: int) -> bool:
+        """Becomes `rows`, the table at `end`, in one step, unless it is no longer at `start`. It may keep `rows`."""
+
 
 class MemoryTable:
     def __init__(self) -> None:
@@ -35,6 +38,12 @@ class MemoryTable:
             return False
         self.apply(changes)
         self._position = end
+        return True
+
+    def replace(self, rows: dict[str, dict[str, str]], start: int, end: int) -> bool:
+        if start != self._position:
+            return False
+        self.rows, self._position = rows, end
         return True
 
     def apply(self, changes: Changes) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from assayline.agents.deciding import deciding_hash, rules
 from assayline.agents.pipeline import Pipeline
 from assayline.agents.upkeep.archive import archive
+from assayline.agents.upkeep.snapshots import CHECK_SECONDS, Snapshots
 from assayline.agents.upkeep.tally import catch_up
 from assayline.agents.upkeep.webhook import Webhook
 from assayline.ledger.crawls import incidents as duties
@@ -77,6 +78,7 @@ class Chores:
                 self._every(1, "findings", self._reload_findings),
                 self._every(1, "the webhook", self._alert, leading=True),
                 self._every(5, "quarantine_dir", self._archive, leading=True),
+                self._every(CHECK_SECONDS, "a snapshot", Snapshots(self._store).take_if_due, leading=True),
                 self._every(60, "trimming", self._trim, leading=True),
             )
         finally:

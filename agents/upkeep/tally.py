@@ -1,13 +1,25 @@
 """The fourth agent's work: fold the ledger log into the table."""
 
 import asyncio
+import logging
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import aclosing
 
+from assayline.ledger.log import snapshots
 from assayline.ledger.log.fold import fold
+from assayline.ledger.log.snapshots import Snapshot
+from assayline.schemas.cells import Changes
+from assayline.streams.moment import Moment, read_at
 from assayline.streams.store import Chunk, Store
-from assayline.streams.tables import Table
+from assayline.streams.tables import MemoryTable, Table
+
+logger = logging.getLogger(__name__)
+SNAPSHOTS = "snapshots"
+"""The state that lists the last snapshots, newest first."""
+FAR = 1000
+"""A table that is no more positions behind than this reads on, and looks for no snapshot."""
 
 
 async def catch_up(store: Store, table: Table, settled: bool = False) -> int:
@@ -26,6 +38,10 @@ async def catch_up(store: Store, table: Table, settled: bool = False) -> int:
     table.refill = refill
     ends = await store.ends("ledger", settled)
     while (position := await asyncio.to_thread(table.position)) < ends[0]:
+        if ends[0] - position > FAR:
+            ahead = [snapshot for snapshot in await listed(store) if snapshot["position"] - position > FAR]
+            if await _load(store, table, position, ahead):
+                continue
         async with aclosing(store.read("ledger", {0: position}, ends)) as chunks:
             async for chunk in chunks:
                 if not await asyncio.to_thread(_advance, table, chunk, position):
@@ -34,5 +50,39 @@ async def catch_up(store: Store, table: Table, settled: bool = False) -> int:
     return position
 
 
+async def table_at(store: Store, at: Moment) -> MemoryTable:
+    """The table that counts exactly the records which the routes hold at this moment."""
+    table = MemoryTable()
+    # Every transaction in a snapshot had ended by its `start`, so none is among those that the moment leaves out.
+    earlier = [snapshot for snapshot in await listed(store) if snapshot["start"] <= at.ends["ledger"][0]]
+    if await _load(store, table, 0, earlier):
+        at = at._replace(starts=at.starts | {"ledger": {0: table.position()}})
+    async for events in read_at(store, "ledger", at):
+        table.apply(_changes(events))
+    return table
+
+
+async def listed(store: Store) -> list[Snapshot]:
+    """The snapshots that this release can read, newest first."""
+    known: list[Snapshot] = (await store.state()).get(SNAPSHOTS, [])
+    return [snapshot for snapshot in known if snapshot["version"] == snapshots.VERSION]
+
+
+async def _load(store: Store, table: Table, position: int, choices: Iterable[Snapshot]) -> bool:
+    """Offers the table the first snapshot that is sound. False if none is."""
+    for snapshot in choices:
+        chunks = store.read("ledger", {0: snapshot["start"]}, {0: snapshot["end"]})
+        parts = [entry.value async for chunk in chunks for entry in chunk.entries if snapshots.is_part(entry.value)]
+        if (rows := await asyncio.to_thread(snapshots.unpack, snapshot, parts)) is not None:
+            await asyncio.to_thread(table.replace, rows, position, snapshot["position"])
+            return True
+        logger.warning("the ledger's snapshot at position %d is damaged; reading more of the log", snapshot["start"])
+    return False
+
+
 def _advance(table: Table, chunk: Chunk, position: int) -> bool:
-    return table.advance(fold(entry.value for entry in chunk.entries), position, chunk.next)
+    return table.advance(_changes(entry.value for entry in chunk.entries), position, chunk.next)
+
+
+def _changes(events: Iterable[bytes]) -> Changes:
+    return fold(event for event in events if not snapshots.is_part(event))

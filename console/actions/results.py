@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 import uvloop
 
 from assayline.agents.origin import find_origin, remembered, remembered_config
+from assayline.agents.upkeep.snapshots import Snapshots
 from assayline.agents.upkeep.tally import catch_up
+from assayline.ledger.log.snapshots import is_part
 from assayline.schemas.cells import Cells
 from assayline.schemas.config.pipeline import Config, config_path, load_config
 from assayline.schemas.envelope import Output
@@ -81,8 +83,9 @@ class Results:
         return self._table
 
     def events(self) -> Iterator[bytes]:
+        """The whole log, without its snapshots."""
         for chunk in self.each(self.store.read("ledger", {}, self.call(self.store.ends("ledger")))):
-            yield from (entry.value for entry in chunk.entries)
+            yield from (entry.value for entry in chunk.entries if not is_part(entry.value))
 
     def append(self, events: Sequence[bytes], texts: Mapping[str, bytes | None] = {}) -> None:
         """All or nothing. A text of None is erased."""
@@ -91,6 +94,8 @@ class Results:
     def commit(self, writes: Writes) -> None:
         with self.using(self.store.writer(f"command-{uuid.uuid4().hex}")) as writer:
             self.call(writer.commit(writes))
+            if not self.live:
+                self.call(Snapshots(self.store).take_if_due(writer))
 
     def texts(self, keys: Collection[str]) -> dict[str, bytes]:
         return self.call(self.store.texts(keys))

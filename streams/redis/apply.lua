@@ -1,5 +1,5 @@
 -- Applies one set of changes and moves the watermark, or does nothing if the watermark is not where the
--- caller left it. `redis_table.py` describes the watermark's fields.
+-- caller left it. `table.py` describes the watermark's fields.
 -- KEYS[1]: the watermark. ARGV: old and new position, the rows' prefix, the changes as JSON, a new generation.
 local watermark = KEYS[1]
 local position, begun = unpack(redis.call('HMGET', watermark, 'position', 'begun'))

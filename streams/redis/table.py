@@ -15,9 +15,10 @@ A table that fails a check is discarded by deleting the watermark, and is then r
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 from hashlib import sha1
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,6 +34,7 @@ from assayline.schemas.cells import Changes
 from assayline.schemas.config.servers import address
 from assayline.schemas.errors import Unavailable, UserError
 from assayline.schemas.worker_status import WorkerStatus
+from assayline.streams.batching import batched
 from assayline.streams.tables import Refill
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,9 @@ VERSION = 2
 """Part of the table's keys, so that a table of another version is neither read nor disturbed."""
 _TIMEOUTS: dict[str, Any] = {"socket_connect_timeout": 5, "socket_timeout": 20}
 _REFILLS = 3
+_CELLS_AT_ONCE = 10_000
+_ASIDE_SECONDS = 600
+"""How long the rows of a snapshot outlast a process that died while it loaded them."""
 _DISCARD = "return (redis.call('HGET', KEYS[1], 'generation') or '') == ARGV[1] and redis.call('DEL', KEYS[1])"
 
 
@@ -63,6 +68,7 @@ class RedisTable:
                 "with the password percent-encoded"
             ) from None
         self._apply = self._redis.register_script(Path(__file__).with_name("apply.lua").read_text())
+        self._replace = self._redis.register_script(Path(__file__).with_name("replace.lua").read_text())
         self._watermark = f"{self.prefix}v{VERSION}:watermark"
         self._rows = f"{self.prefix}v{VERSION}:row:"
         self._workers = f"{self.prefix}workers"
@@ -104,6 +110,37 @@ class RedisTable:
         add = {row: {cell: str(amount) for cell, amount in cells.items()} for row, cells in changes.add.items()}
         encoded = orjson.dumps({"drop": list(changes.drop), "add": add, "put": changes.put, "keep": changes.keep})
         done = self._ask(lambda: self._apply([self._watermark], [start, end, self._rows, encoded, uuid.uuid4().hex]))
+        if done:
+            self._reached(end)
+        return bool(done)
+
+    def replace(self, rows: dict[str, dict[str, str]], start: int, end: int) -> bool:
+        """The rows are written aside, a few at a time, and one script then renames them all."""
+        generation = uuid.uuid4().hex
+        aside = f"{self.prefix}aside:{generation}:"
+
+        def write(pieces: Sequence[tuple[str, Mapping[str, str]]]) -> None:
+            with self._redis.pipeline() as together:
+                for row, cells in pieces:
+                    together.hset(aside + row, items=[text for cell in cells.items() for text in cell])
+                    together.expire(aside + row, _ASIDE_SECONDS)
+                together.execute()
+
+        try:
+            for pieces in batched(_pieces(rows), lambda piece: len(piece[1]), None, _CELLS_AT_ONCE):
+                if self.position() != start:
+                    return False
+                self._ask(partial(write, pieces))
+            listed = orjson.dumps([(row, len(cells), str(_checksum(cells))) for row, cells in rows.items() if cells])
+            arguments: list[str | int | bytes] = [start, end, self._rows, aside, listed, generation]
+            done = self._ask(lambda: self._replace([self._watermark], arguments))
+        finally:
+            # Also after a refusal: a full Redis must get its room back.
+            with suppress(redis.RedisError):
+                for keys in batched((aside + row for row in rows), len, 1000, 2**20):
+                    self._redis.unlink(*keys)
+        if done < 0:
+            raise Unavailable(f"Redis at {self._where} has just lost data; the ledger is rebuilt on the next try")
         if done:
             self._reached(end)
         return bool(done)
@@ -185,6 +222,13 @@ class RedisTable:
             raise UserError(f"Redis at {self._where} refused the password in ASSAYLINE_REDIS") from None
         except redis.RedisError as error:
             raise Unavailable(f"cannot use Redis at {self._where}: {error}") from None
+
+
+def _pieces(rows: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, Mapping[str, str]]]:
+    for row, cells in rows.items():
+        items = list(cells.items())
+        for start in range(0, len(items), _CELLS_AT_ONCE):
+            yield row, dict(items[start : start + _CELLS_AT_ONCE])
 
 
 def _checksum(cells: Mapping[str, str]) -> int:

@@ -8,6 +8,7 @@ import time
 import redis
 
 from tests import kafka
+from tests.faults.traced import DIE_IN_SNAPSHOT
 from tests.redis_servers import append_only_file, last_step
 
 
@@ -60,4 +61,20 @@ def redis_failed_over(cluster, chance):
     cluster.redis.switch_back()
 
 
-ALL = [redis_log_torn, redis_restarted_with_a_wrong_row, redis_failed_over]
+def worker_killed_inside_a_snapshot_and_redis_emptied(cluster, chance):
+    (cluster.folder / DIE_IN_SNAPSHOT).touch()
+    [dead] = kafka.wait_for(lambda: [worker for worker in cluster.workers if worker.poll() is not None])
+    assert dead.returncode == -signal.SIGKILL, dead.log.read_text()[-3000:]
+    cluster.stop_worker(dead, kill=True)
+    with redis.Redis.from_url(cluster.redis.url) as client:
+        client.flushall()
+    cluster.start_worker()
+    _ledger_moves(cluster)
+
+
+ALL = [
+    redis_log_torn,
+    redis_restarted_with_a_wrong_row,
+    redis_failed_over,
+    worker_killed_inside_a_snapshot_and_redis_emptied,
+]

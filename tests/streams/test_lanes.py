@@ -92,3 +92,28 @@ async def test_a_slow_record_is_recovered_whole_until_it_has_come_back(tmp_path)
                 lane.finish(lane.take(Batch([slow.entry], "input-0-", None, {"at": 8})), Writes(), set_aside=[slow])
             lane.end()
             await lane.run()
+
+
+@pytest.mark.parametrize("reason", ["released", "many records", "little room"])
+async def test_a_paced_lane_gathers_a_few_records_and_commits_at_once_when_it_must(reason):
+    commits = Commits()
+    lane, batches = lane_with(4, commits)
+    lane.pace = 3600
+    running = asyncio.create_task(lane.run())
+    for batch in batches:
+        lane.finish(batch, output_of(batch))
+        for _ in range(10):
+            await asyncio.sleep(0)
+    assert commits == [([0], 1)]
+    if reason == "released":
+        lane.release()
+    else:
+        if reason == "little room":
+            lane.backpressure.change(-95, 0, 0)
+        batch = lane.take(Batch([Entry(4, None, b"4")] * (40 if reason == "many records" else 1), "", None, {"at": 5}))
+        lane.finish(batch, output_of(batch))
+    while len(commits) < 2:
+        await asyncio.sleep(0)
+    assert commits[1][0][:3] == [1, 2, 3]
+    lane.release()
+    await running
