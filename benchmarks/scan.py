@@ -5,11 +5,12 @@ arXiv:2610.31636): 26,470,482 rows, 96 crawls, 351,844 hosts, and about its seve
 written by DuckDB with zstd. The peer gives seven pooled counts. `scan` gives each selector's hits and NULLs in
 each crawl, every combination of selectors and the guards, and writes the ledger's folder.
 
-Both use every core and read the file from the page cache. Each is timed three times, in turn, in a process that
-has done its imports, and the best is kept. The whole command is then timed once in a new process, which also
-gives its peak memory, and once more with samples and word counts.
+Both use every core and read the file from the page cache. Each is timed three times, in turn, and the best is kept:
+first as a new process, start-up included, and then in a process that has done its imports. The command is timed once
+more with samples and word counts.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -17,11 +18,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import duckdb
 import yaml
 
 from assayline.console.actions.scan import scan
 from assayline.schemas.config.pipeline import Config
+from benchmarks import scan_peer
 from benchmarks.measure import compare, timed
 
 ROWS = 26_470_482
@@ -56,20 +57,15 @@ FROM drawn
 """
 
 
-def peer(table):
-    with duckdb.connect() as connection:
-        connection.execute("SET enable_progress_bar = false").fetchall()
-        rows = connection.read_parquet(str(table))
-        return {id: rows.filter(selector).count("*").fetchall()[0][0] for id, selector in SELECTORS.items()}
-
-
-def command(title, *arguments):
+def process(title, *arguments):
+    """Runs Python with these arguments, and gives its seconds by the clock and of CPU."""
     began = time.perf_counter()
-    line = [sys.executable, "-m", "assayline.console.main", "scan", *map(str, arguments)]
+    line = [sys.executable, *map(str, arguments)]
     _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
     assert status == 0
     cpu, wall = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
     print(f"{title}: {wall:.2f} s, {cpu:.2f} CPU-seconds, {usage.ru_maxrss / 1024:,.0f} MB at most", flush=True)
+    return wall, cpu
 
 
 def main():
@@ -84,16 +80,21 @@ def main():
             )
         # First, because a child's peak memory starts at its parent's.
         (folder / "assayline.yaml").write_text(yaml.safe_dump(settings))
-        given = (table, "-c", folder / "assayline.yaml", "--out")
-        command("the command with --counts-only, imports included", *given, folder / "counts", "--counts-only")
-        command("the command with samples and word counts", *given, folder / "whole")
+        command = ("-m", "assayline.console.main", "scan", table, "-c", folder / "assayline.yaml", "--out")
+        ours, theirs = [], []
+        for attempt in range(3):
+            ours.append(process("scan --counts-only", *command, folder / f"counts{attempt}", "--counts-only"))
+            theirs.append(process("DuckDB", "-P", scan_peer.__file__, table, json.dumps(SELECTORS)))
+        by_clock, by_cpu = (peer / own for own, peer in zip(min(ours), min(theirs), strict=True))
+        print(f"as commands: {by_cpu:.2f} times as fast by CPU, {by_clock:.2f} by the clock", flush=True)
+        process("scan with samples and word counts", *command, folder / "whole")
         ours, theirs = [], []
         for attempt in range(3):
             with timed() as timing:
                 books = scan(Config(**settings), [str(table)], folder / str(attempt), counts_only=True)
             ours.append(timing)
             with timed() as timing:
-                counts = peer(table)
+                counts = scan_peer.count(str(table), SELECTORS)
             theirs.append(timing)
             assert {id: finding["hits"] for id, finding in books["findings"].items()} == counts
         best = (min(timings, key=lambda timing: timing.wall) for timings in (ours, theirs))
