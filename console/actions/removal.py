@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from assayline.agents.origin import find_origin
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import measuring_config
-from assayline.console.actions.where import Read, Where
+from assayline.console.actions.where import Read, Where, readable_fields
 from assayline.ledger.selectors.marks import HIT, NULL
 from assayline.schemas.config.pipeline import Config, load_config
 from assayline.schemas.envelope import Output
@@ -103,7 +103,7 @@ class Removal:
         if self._whole:
             answers = conditions.over_corpus(map(_rows, records()), self._whole)
         for part in records():
-            found = conditions.states(_rows(part))
+            found = conditions.states(readable_fields(part))
             if self._whole:
                 found[:, self._whole] = answers[done : done + len(found)]
             done += len(found)
@@ -146,7 +146,8 @@ def good_among(removed: int, hits: int, counted: int, precision: Range | None) -
 
 
 def _rows(part: Sequence[Read]) -> list[Data]:
-    return [read.data for read in part if read.data is not None]
+    fields = readable_fields(part)
+    return list(map(fields.data, range(len(fields))))
 
 
 def _current_config(results: Results, given: Path | None) -> Config | None:

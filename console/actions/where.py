@@ -1,13 +1,14 @@
 """Picks outputs by a SQL condition over the record's fields and `verdict`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from assayline.schemas.envelope import Output
-from assayline.schemas.errors import BadRecord
 from assayline.schemas.formats import Data
-from assayline.schemas.record import Parser
+from assayline.schemas.record import DEFAULT, Parser
+from assayline.schemas.record_columns import ParsedBatch, RowBatch
 from assayline.streams.batching import batched
 
 
@@ -20,17 +21,63 @@ class Read(NamedTuple):
     """An output with its fields, which are None if it cannot be read."""
 
     output: Output
-    data: Data | None
+    data: Data | RowBatch | None
+    """A batch has the fields of every readable record in this one's part, and builds only those asked for."""
+
+
+def readable_fields(part: Sequence[Read]) -> RowBatch:
+    found = [read.data for read in part if read.data is not None]
+    if found and isinstance(found[0], RowBatch):
+        return found[0]
+    return RowBatch([data for data in found if isinstance(data, dict)])
 
 
 def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[list[Read]]:
-    return ([Read(output, _data(output, parser)) for output in part] for part in in_parts(outputs))
+    for part in in_parts(outputs):
+        fields = _fields(part, parser)
+        if unreadable := fields.errors:
+            fields = _fields([output for place, output in enumerate(part) if place not in unreadable], parser)
+        yield [Read(output, None if place in unreadable else fields) for place, output in enumerate(part)]
 
 
-def _data(output: Output, parser: Parser) -> Data | None:
-    with suppress(BadRecord):
-        return parser.parse_decided(output.raw, output.verdict["crawl"]).data
-    return None
+def _fields(outputs: Sequence[Output], parser: Parser) -> ParsedBatch:
+    fields = ParsedBatch([output.raw for output in outputs], parser)
+    if not parser.names_crawl:
+        # The verdict names the crawl, which spares asking SQL for it again.
+        crawls = (output.verdict["crawl"] for output in outputs)
+        fields.give("crawl", [None if crawl == DEFAULT else crawl for crawl in crawls])
+    return fields
+
+
+class _WithVerdicts(RowBatch):
+    """Each record's fields and its `verdict`, which also gives `crawl` and `run_id` where the record lacks them."""
+
+    def __init__(self, outputs: Sequence[Output], parser: Parser) -> None:
+        self._verdicts = [output.verdict for output in outputs]
+        self._own = _fields(outputs, parser)
+
+    def __len__(self) -> int:
+        return len(self._verdicts)
+
+    def data(self, place: int) -> Data:
+        verdict = self._verdicts[place]
+        return {"crawl": verdict["crawl"], "run_id": verdict["run_id"], **self._own.data(place), "verdict": verdict}
+
+    def names(self) -> set[str]:
+        return self._own.names() | {"crawl", "run_id", "verdict"}
+
+    def column(self, name: str) -> list[Any]:
+        if name == "verdict":
+            return self._verdicts
+        values = self._own.column(name)
+        if name not in ("crawl", "run_id"):
+            return values
+        if name not in self._own.names():
+            return [verdict.get(name) for verdict in self._verdicts]
+        return [self.data(place)[name] if value is None else value for place, value in enumerate(values)]
+
+    def json_strings(self, name: str) -> Sequence[msgspec.Raw] | None:
+        return None if name == "verdict" else self._own.json_strings(name)
 
 
 class Where:
@@ -45,13 +92,9 @@ class Where:
     def keep(self, outputs: Sequence[Output]) -> Sequence[Output]:
         if not (self._conditions and outputs):
             return outputs
-        (answers,) = self._conditions.test([self._row(output) for output in outputs])
+        (answers,) = self._conditions.test(_WithVerdicts(outputs, self._parser))
         return [output for output, holds in zip(outputs, answers, strict=True) if holds]
 
     def filter(self, outputs: Iterable[Output]) -> Iterator[Output]:
         for part in in_parts(outputs):
             yield from self.keep(part)
-
-    def _row(self, output: Output) -> Data:
-        verdict, data = output.verdict, _data(output, self._parser) or {}
-        return {"crawl": verdict["crawl"], "run_id": verdict["run_id"], **data, "verdict": verdict}
