@@ -17,7 +17,7 @@ _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _AS_TEXT = pyarrow.json.ParseOptions(explicit_schema=pyarrow.schema({"v": pyarrow.string()}))
 
 
-class Column(NamedTuple):
+class JsonColumn(NamedTuple):
     """The values of one key, and the rows that have that key."""
 
     values: "list[object] | pyarrow.StringArray"
@@ -39,27 +39,27 @@ class Column(NamedTuple):
         return values.take(pyarrow.array(places, pyarrow.int64()))
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     """Some records, by key in the order of first appearance."""
 
     size: int
-    columns: dict[str, Column]
+    columns: dict[str, JsonColumn]
 
 
-def group_of(lines: Sequence[bytes]) -> Group:
+def group_of(lines: Sequence[bytes]) -> RowGroup:
     records = list(map(_MEMBERS.decode, lines))
     keys = records[0].keys()
     if all(record.keys() == keys for record in records):
         every = range(len(records))
-        return Group(len(records), {key: _column([record[key] for record in records], every) for key in keys})
+        return RowGroup(len(records), {key: _column([record[key] for record in records], every) for key in keys})
     rows = defaultdict[str, list[int]](list)
     for row, record in enumerate(records):
         for key in record:
             rows[key].append(row)
-    return Group(len(records), {key: _column([records[row][key] for row in at], at) for key, at in rows.items()})
+    return RowGroup(len(records), {key: _column([records[row][key] for row in at], at) for key, at in rows.items()})
 
 
-def _column(values: list[msgspec.Raw], rows: Sequence[int]) -> Column:
+def _column(values: list[msgspec.Raw], rows: Sequence[int]) -> JsonColumn:
     if bytes(values[0]).startswith(b'"') and sum(map(len, values)) >= _LONG_TEXT:
         pieces: list[bytes | msgspec.Raw] = [b'}\n{"v":'] * (2 * len(values) + 1)
         pieces[0], pieces[1::2], pieces[-1] = b'{"v":', values, b"}\n"
@@ -68,5 +68,5 @@ def _column(values: list[msgspec.Raw], rows: Sequence[int]) -> Column:
         # Arrow refuses a column that holds anything but text and null.
         with suppress(pyarrow.ArrowInvalid):
             (texts,) = pyarrow.json.read_json(pyarrow.BufferReader(text), whole, _AS_TEXT)["v"].chunks
-            return Column(texts, rows)
-    return Column(exact_value(b"[%b]" % b",".join(values)), rows)
+            return JsonColumn(texts, rows)
+    return JsonColumn(exact_value(b"[%b]" % b",".join(values)), rows)

@@ -19,7 +19,7 @@ from pyarrow import parquet
 from assayline.streams.batching import batched
 from assayline.streams.files import parquet_v1
 from assayline.streams.files.arrow_json import OPTIONAL
-from assayline.streams.files.json_columns import Column, Group, group_of
+from assayline.streams.files.json_columns import JsonColumn, RowGroup, group_of
 
 _MAX_FIELDS = 1000
 _MAX_LEVELS = 12
@@ -74,7 +74,7 @@ class _Place:
         for key, values in members.items():
             self._inner.setdefault(key, _Place(self._level + 1)).see(values)
 
-    def see_records(self, group: Group) -> None:
+    def see_records(self, group: RowGroup) -> None:
         self._objects += group.size
         for key, column in group.columns.items():
             self._times[key] += len(column.values)
@@ -116,14 +116,14 @@ class _Place:
         # Parquet counts no rows without a column, so records that are all empty get one that none of them has.
         return pyarrow.schema(self.fields(pyarrow.json_()) or [pyarrow.field("id", pyarrow.null(), metadata=OPTIONAL)])
 
-    def table(self, group: Group, schema: pyarrow.Schema) -> pyarrow.Table:
+    def table(self, group: RowGroup, schema: pyarrow.Schema) -> pyarrow.Table:
         columns = [
             _as(self._inner.get(field.name, _Place())._array(group.columns.get(field.name), group.size), field.type)
             for field in schema
         ]
         return pyarrow.Table.from_arrays(columns, schema=schema)
 
-    def _array(self, column: Column | None, size: int) -> pyarrow.Array:
+    def _array(self, column: JsonColumn | None, size: int) -> pyarrow.Array:
         kind = self._type(pyarrow.string())
         if column is None:
             return pyarrow.array([None] * size, kind)
@@ -138,11 +138,11 @@ def write_parquet(lines: Iterable[bytes], file: IO[bytes], scratch: Path) -> Non
     records = _Place()
     with tempfile.TemporaryFile(dir=scratch, buffering=2**23) as spool:
 
-        def spooled(part: list[bytes]) -> Group:
+        def spooled(part: list[bytes]) -> RowGroup:
             spool.writelines(part)
             return group_of(part)
 
-        def seen() -> Generator[Group, None, None]:
+        def seen() -> Generator[RowGroup, None, None]:
             with closing(_in_thread(spooled, _parts(lines))) as groups:
                 for group in groups:
                     records.see_records(group)
@@ -169,7 +169,7 @@ def _parts(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
     return batched(lines, len, None, parquet_v1.GROUP_BYTES + 1)
 
 
-def _write(groups: Iterable[Group], records: _Place, schema: pyarrow.Schema, file: IO[bytes]) -> None:
+def _write(groups: Iterable[RowGroup], records: _Place, schema: pyarrow.Schema, file: IO[bytes]) -> None:
     # Each write to a Python file waits for the interpreter, so there are few.
     sink = pyarrow.BufferedOutputStream(pyarrow.PythonFile(file, "w"), 2**23)
     try:
