@@ -1,6 +1,9 @@
 """Generated web documents of 3.7 KB, and the seven selectors of the Slovak FineWeb2 audit."""
 
+import gzip
 import random
+from itertools import cycle
+from pathlib import Path
 
 import orjson
 
@@ -42,7 +45,15 @@ def documents(count, seed=0, crawls=96, words=497):
         )
 
 
-def write(path, count, **shape):
+def repeated(files, count):
+    """Real FineWeb documents over and over, each with the fields that the selectors read added to its own."""
+    real = [orjson.loads(line) for file in files for line in gzip.decompress(Path(file).read_bytes()).splitlines()]
+    for own, made in zip(cycle(real), map(orjson.loads, documents(count, words=1))):
+        yield orjson.dumps(made | own | {"id": made["id"]})
+
+
+def write(path, count, real=(), **shape):
+    lines = repeated(real, count) if real else documents(count, **shape)
     with open(path, "wb") as file:
-        file.writelines(line + b"\n" for line in documents(count, **shape))
+        file.writelines(line + b"\n" for line in lines)
     return path

@@ -2,7 +2,8 @@
 
 Each contender is one process that works off the same backlog on four partitions of a warmed local broker. It is
 timed from its start to its last commit; CPU time is that process's own.
-Every contender's counts must agree. Faust gets a tenth of the documents.
+Every contender's counts must agree. Faust gets a tenth of the documents. The peers count words with
+`str.split`; quixstreams also runs without that, and the bare loop only without.
 
 Latency is from a producer's send to a `read_committed` consumer's receipt, at half the peak rate just measured.
 """
@@ -26,6 +27,7 @@ from benchmarks.measure import Timing, compare
 from tests import kafka
 
 PEERS = Path(__file__).parent / "peers"
+NO_WORDS = ("env", "NO_WORDS=1")
 
 
 def work_off(stack, source, count, command=None):
@@ -51,6 +53,7 @@ def work_off(stack, source, count, command=None):
         hits = Counter()
         for cell, amount in client.hgetall(f"{pipeline.name}:cells").items():
             hits[cell.partition(":")[2]] += int(amount)
+        del hits["words"]
     else:
         books = orjson.loads(pipeline.command("ledger", "--json"))
         hits = Counter(
@@ -101,20 +104,23 @@ def main():
     parser.add_argument("--documents", type=int, default=400_000)
     parser.add_argument("--quixstreams", default=".tools/quixstreams/bin/python", help="a Python that has it")
     parser.add_argument("--only", choices=["ours", "quixstreams", "bare", "faust", "latency"])
+    parser.add_argument("--real", nargs="+", default=(), metavar="FILE", help="FineWeb .jsonl.gz files to repeat")
     asked = parser.parse_args()
     count = asked.documents
     with local_stack() as stack:
-        large, small = (documents.write(stack.folder / f"{size}.jsonl", size) for size in (count, count // 10))
+        sizes = count, count // 10
+        large, small = (documents.write(stack.folder / f"{size}.jsonl", size, asked.real) for size in sizes)
         _, small_hits = work_off(stack, small, count // 10)
         ours, hits = work_off(stack, large, count)
         print(f"worker: {count / ours.cpu:,.0f} per CPU-second, {count / ours.wall:,.0f} per second", flush=True)
         if asked.only in (None, "quixstreams"):
             command = [Path(asked.quixstreams).absolute(), PEERS / "with_quixstreams.py"]
-            theirs, their_hits = work_off(stack, large, count, command)
-            assert their_hits == hits
-            compare("worker", count, ours, "quixstreams", theirs)
+            for peer, start in (("quixstreams", ()), ("quixstreams with no word count", NO_WORDS)):
+                theirs, their_hits = work_off(stack, large, count, [*start, *command])
+                assert their_hits == hits
+                compare("worker", count, ours, peer, theirs)
         if asked.only in (None, "bare"):
-            bare, _ = work_off(stack, large, count, [sys.executable, PEERS / "bare_aiokafka.py"])
+            bare, _ = work_off(stack, large, count, [*NO_WORDS, sys.executable, PEERS / "bare_aiokafka.py"])
             compare("worker", count, ours, "a bare aiokafka loop", bare)
         if asked.only in (None, "faust"):
             theirs, their_hits = work_off(stack, small, count // 10, [sys.executable, PEERS / "with_faust.py"])

@@ -1,10 +1,12 @@
-"""The benchmark's job in plain Python, which every peer shares: seven selectors, a verdict, and counters."""
+"""The benchmark's job in plain Python, which every peer shares: seven selectors, a verdict, words and counters."""
 
+import os
 import re
 from collections import Counter
 
 import orjson
 
+COUNTS_WORDS = "NO_WORDS" not in os.environ
 _HOST = re.compile(r"//(?:www\.)?([^/:?#]+)")
 
 # Counters and the offset move together, so that a repeated batch is not counted twice.
@@ -33,7 +35,7 @@ def hits(record):
 
 
 def decide(raw, uid):
-    """The envelope, the crawl and the hits."""
+    """The envelope, the crawl with the words, and the hits."""
     record = orjson.loads(raw)
     found = hits(record)
     verdict = {
@@ -44,13 +46,15 @@ def decide(raw, uid):
         "reasons": [{"code": f"finding.{name}"} for name in found],
         "findings": found,
     }
-    return b'{"verdict":%b,"record":%b}' % (orjson.dumps(verdict), raw), record["dump"], found
+    words = len(record["text"].split()) if COUNTS_WORDS else 0
+    return b'{"verdict":%b,"record":%b}' % (orjson.dumps(verdict), raw), (record["dump"], words), found
 
 
 def cells(decided):
     counts = Counter()
-    for crawl, found in decided:
+    for (crawl, words), found in decided:
         counts[crawl] += 1
+        counts[f"{crawl}:words"] += words
         for name in found:
             counts[f"{crawl}:{name}"] += 1
     return orjson.dumps(counts)
