@@ -25,11 +25,12 @@ from assayline.ledger.log.sampling import CONTROL, READABLE, SIZES, Hit
 from assayline.ledger.log.sums import HOST_BUCKETS, Outcome, Tally, bucket_of
 from assayline.ledger.parquet.columns import Clause, Columns, NotColumnar, all_of, falsity, host
 from assayline.ledger.parquet.shortlist import Shortlist
-from assayline.ledger.selectors.fields import Field, count_words
+from assayline.ledger.selectors.fields import Field
 from assayline.ledger.selectors.marking import Selectors
 from assayline.ledger.selectors.marks import HIT, MISS, Marks
 from assayline.ledger.selectors.rewrite import HOST_COLUMN, host_sql, typed, with_host_column
 from assayline.ledger.selectors.sql import connect, literal, quoted, with_corpus
+from assayline.ledger.selectors.words import count_words
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.events import encode, encode_split

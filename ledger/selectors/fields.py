@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import orjson
 import xxhash
 
-from assayline.ledger.selectors.words import count_json_words
-from assayline.ledger.selectors.words import count_words as count_words
+from assayline.ledger.selectors.words import count_json_words, count_words
 from assayline.ledger.signals.catalog import SIGNALS, SignalValue
 from assayline.ledger.signals.measuring import measure
 from assayline.schemas.formats import Data, folded

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from assayline.ledger.selectors.fields import Field, FieldReader, count_words, host_of
+from assayline.ledger.selectors.fields import Field, FieldReader, host_of
 from assayline.ledger.selectors.marking import Conditions, Marks, Selectors
 from assayline.ledger.selectors.sql import DERIVED, connect
+from assayline.ledger.selectors.words import count_words
 from assayline.schemas.config.finding import Finding
 from assayline.schemas.errors import UserError
 from assayline.schemas.record import Record
