@@ -23,6 +23,10 @@ class Selection(Stored):
     """Our field: its path in the records, or several that are joined."""
     columns: dict[str, str]
     """More columns: a name and its SQL expression."""
+    runs: list[str] = []
+    """The runs that they are of, or any if it is empty."""
+    crawls: list[str] = []
+    """The crawls that they are of, or any if it is empty."""
 
 
 class AppliedFinding(Stored):
@@ -108,8 +112,11 @@ class Scanned(Stored):
 class Manifest(Stored):
     """The description that is written beside an export."""
 
-    version: Literal[1, 2, 3]
-    """The version of this format. From 2 on, Parquet reads back as the same records. 3 has `scan` or `without`."""
+    version: Literal[1, 2, 3, 4]
+    """The version of this format. From 2 on, Parquet reads back as the same records. 3 has `scan` or `without`.
+
+    4 has `runs` or `crawls`.
+    """
     pipeline: str
     """The pipeline's name."""
     store: str

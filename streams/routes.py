@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import orjson
 
 from assayline.schemas.envelope import Output, unpack
 from assayline.schemas.verdict import Route
+from assayline.streams.locations import EVERY, Locations, Only
 from assayline.streams.store import Log, Message, Positions, Store
 
 Step = Literal["asked", "decided"]
@@ -42,11 +44,17 @@ async def cut(store: Store, routes: Sequence[Route]) -> Cut:
     return Cut({log: await store.starts(log) for log in routes}, ends)
 
 
-async def latest(store: Store, routes: Sequence[Route], at: Cut) -> AsyncGenerator[list[Output], None]:
+async def latest(
+    store: Store, routes: Sequence[Route], at: Cut, only: Only = EVERY
+) -> AsyncGenerator[list[Output], None]:
     standing = await revisions(store, "decided", at.ends["revisions"])
+    needs = only.needs()
+    read = partial((await Locations(store).catch_up()).read, needs=needs) if needs else store.read
     for route in routes:
-        async for chunk in store.read(route, at.starts[route], at.ends[route]):
+        async for chunk in read(route, at.starts[route], at.ends[route]):
             outputs = (unpack(entry.value, entry.key, entry.headers) for entry in chunk.entries)
+            if needs:
+                outputs = (output for output in outputs if only.holds(output.verdict))
             yield [output for output in outputs if output.verdict["revision"] == standing.get(output.verdict["uid"], 0)]
 
 

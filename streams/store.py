@@ -9,7 +9,10 @@ from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 from assayline.schemas.verdict import Route
 
 Log = (
-    Route | Literal["candidates", "screened", "ledger", "suite", "revisions", "texts", "state", "waiting", "published"]
+    Route
+    | Literal[
+        "candidates", "screened", "ledger", "suite", "revisions", "texts", "state", "waiting", "published", "locations"
+    ]
 )
 Headers = Sequence[tuple[str, bytes | None]]
 Message = tuple[bytes | None, bytes | None, Headers]

@@ -16,6 +16,7 @@ import orjson
 from pydantic import ValidationError
 
 from assayline.console.actions.export_target import is_stream, manifest_path
+from assayline.console.actions.located import located
 from assayline.console.actions.removal import Removal
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import ScanReader, place_of
@@ -30,11 +31,12 @@ from assayline.streams import routes as outputs
 from assayline.streams.files.atomic import replacing
 from assayline.streams.files.listing import kind_by_name
 from assayline.streams.files.other_formats import by_name
+from assayline.streams.locations import EVERY, Only
 from assayline.streams.store import Log, Positions
 
 
 def selection(
-    config: Config, route: Route, out: Path, where: str | None, verdicts: bool, harbor: bool = False
+    config: Config, route: Route, out: Path, where: str | None, verdicts: bool, harbor: bool = False, only: Only = EVERY
 ) -> Selection:
     if harbor:
         if verdicts or str(out) == "-" or kind_by_name(out.name) or (out.exists() and not out.is_dir()):
@@ -48,6 +50,8 @@ def selection(
         file_format="harbor" if harbor else "parquet" if out.suffix.lower() == ".parquet" else "jsonl",
         verdicts=verdicts,
         where=where,
+        runs=sorted({*only.runs}),
+        crawls=sorted({*only.crawls}),
         **config.model_dump(include={"format", "fields", "columns"}),
     )
 
@@ -57,7 +61,7 @@ def read_manifest(path: Path) -> Manifest:
         return Manifest.model_validate_json(path.read_bytes())
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UserError(f"{path} is not a manifest of version 1 to 3: {problem['loc']}: {problem['msg']}") from None
+        raise UserError(f"{path} is not a manifest of version 1 to 4: {problem['loc']}: {problem['msg']}") from None
 
 
 def check_origin(results: Results, like: Manifest) -> None:
@@ -92,8 +96,10 @@ def export(
         cut = outputs.Cut({}, {})
     else:
         cut = results.call(outputs.cut(results.store, ROUTES if removal else [chosen.route]))
-    configs, count = set(), 0
-    version: Literal[1, 2, 3] = 3 if scan or removal else 2 if chosen.file_format == "parquet" else 1
+    configs, count, only = set(), 0, Only(chosen.runs, chosen.crawls)
+    version: Literal[1, 2, 3, 4] = (
+        4 if any(only) else 3 if scan or removal else 2 if chosen.file_format == "parquet" else 1
+    )
 
     def every_record() -> Iterator[list[Read]]:
         return scan.parts() if scan else parsed_parts(results.latest(at=cut), Parser(chosen.format, chosen.fields))
@@ -104,7 +110,7 @@ def export(
         if removal:
             found = removal.filter(every_record, chosen.route, where)
         else:
-            found = where.filter(scan.on([chosen.route]) if scan else results.latest(chosen.route, at=cut))
+            found = where.filter(scan.on([chosen.route]) if scan else located(results, [chosen.route], only, cut))
         for count, output in enumerate(found, 1):
             configs.add(output.verdict["config"])
             if count % 1000 == 0:
@@ -185,7 +191,7 @@ def follow(results: Results, chosen: Selection, out: Path, removal: Removal | No
 
 
 def _where(chosen: Selection) -> Where:
-    return Where(chosen.where, Parser(chosen.format, chosen.fields), chosen.columns)
+    return Where(chosen.where, Parser(chosen.format, chosen.fields), chosen.columns, Only(chosen.runs, chosen.crawls))
 
 
 def _line(output: Output, verdicts: bool) -> bytes:

@@ -9,6 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
+from assayline.console.actions.located import located
 from assayline.console.actions.results import Results
 from assayline.ledger.labels import importing as sheets
 from assayline.ledger.labels import store as labels
@@ -24,8 +27,10 @@ from assayline.ledger.stats import Bounded, Share
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import decode, encode, encode_split
 from assayline.schemas.label_sheet import SheetRows, ShownItem
+from assayline.schemas.verdict import ROUTES
 from assayline.schemas.waits import Progress
 from assayline.streams.files.label_sheets import read_label_sheet, read_labels_by_id, write_question_sheet
+from assayline.streams.locations import Only
 
 _IMPLICIT = "Is this record a defect?"
 """The same for every finding that states no question, so that it gives none away."""
@@ -115,12 +120,20 @@ def check_questions(results: Results, drawer: Drawer, findings: Collection[str])
             raise UserError(f"the question of {id} has changed since the ledger took it in; {step} first")
 
 
-def read_texts(results: Results, docs: Collection[str]) -> dict[str, bytes]:
-    """The stored texts, and from the outputs those that were not stored."""
+def read_texts(results: Results, docs: Collection[str], sampled: Sequence[Sampled] = ()) -> dict[str, bytes]:
+    """The stored texts, and from the outputs those that were not stored.
+
+    Only their crawls are searched, if each is among the `sampled` or was drawn before.
+    """
     found = results.texts(docs)
     missing = {int(doc, 16): doc for doc in docs if doc not in found}
     if missing:
-        for output in results.latest():
+        crawl_of = {record.doc: record.crawl for record in sampled}
+        if not crawl_of:
+            drawn = map(orjson.loads, results.cells().read(["drawn"])[0].values())
+            crawl_of = {doc: crawl for _, doc, crawl, *_ in drawn}
+        crawls = {crawl_of[doc] for doc in missing.values()} if crawl_of.keys() >= {*missing.values()} else ()
+        for output in located(results, ROUTES, Only(crawls=crawls)):
             if doc := missing.pop(doc_hash(output.verdict["uid"], results.config.ledger.salt), None):
                 found[doc] = stored_text(results.record(output).data if output.parsed else {}, results.config.fields)
                 if not missing:
@@ -168,7 +181,7 @@ def choose(results: Results, request: SheetRequest, beside: Path, show: Progress
             choice = pick(pool)
             known = () if choice.by == "judge" else drawer.asked(choice.question)
             docs = [sampled.doc for sampled in choice.records if sampled.doc not in known]
-            texts.update(read_texts(results, [doc for doc in docs if doc not in texts]))
+            texts.update(read_texts(results, [doc for doc in docs if doc not in texts], choice.records))
             if not (lost := set(docs) - texts.keys()):
                 return choice
             pool = pool[: next(place for place, sampled in enumerate(pool) if sampled.doc in lost)]

@@ -8,8 +8,9 @@ from itertools import islice
 from typing import Literal, NamedTuple, TypedDict
 
 from assayline.agents.deciding import deciding_hash
+from assayline.console.actions.located import located
 from assayline.console.actions.results import Results
-from assayline.console.actions.scan_reader import refuse_scan, standing
+from assayline.console.actions.scan_reader import holds_scan, refuse_scan, standing
 from assayline.console.actions.where import Where, in_parts
 from assayline.ledger.report.build import report
 from assayline.ledger.selectors.findings import load_findings
@@ -19,6 +20,7 @@ from assayline.schemas.errors import BadRecord, UserError
 from assayline.schemas.record import Parser
 from assayline.schemas.revision import Revision
 from assayline.schemas.verdict import Route, VerdictDict
+from assayline.streams.locations import Only
 
 _EXCERPT = 300
 
@@ -41,18 +43,19 @@ class RejectFilter(NamedTuple):
     """Codes. A stage's name, such as `validity`, stands for all of its codes."""
     ids: Sequence[str] = ()
     where: str | None = None
+    crawls: Sequence[str] = ()
 
     def among(self, results: Results, routes: Sequence[Route]) -> Iterator[Output]:
         config = results.config
-        condition = Where(self.where, Parser(config.format, config.fields), config.columns)
-        return condition.filter(output for output in standing(results, routes) if self._holds(output.verdict))
+        only = Only(self.runs, self.crawls)
+        condition = Where(self.where, Parser(config.format, config.fields), config.columns, only)
+        found = standing(results, routes) if holds_scan(results) else located(results, routes, only)
+        return condition.filter(output for output in found if self._holds(output.verdict))
 
     def _holds(self, verdict: VerdictDict) -> bool:
         stages = tuple(f"{code.rstrip('.*')}." for code in self.reasons)
-        return (
-            (not self.runs or verdict["run_id"] in self.runs)
-            and (not self.ids or verdict["id"] in self.ids or verdict["uid"] in self.ids)
-            and (not stages or any(f"{reason['code']}.".startswith(stages) for reason in verdict["reasons"]))
+        return (not self.ids or verdict["id"] in self.ids or verdict["uid"] in self.ids) and (
+            not stages or any(f"{reason['code']}.".startswith(stages) for reason in verdict["reasons"])
         )
 
 
@@ -92,11 +95,14 @@ class QuarantineReport(TypedDict):
     runs: dict[str, RunRejects]
 
 
-def quarantine_report(results: Results, runs: Sequence[str], reasons: Sequence[str], examples: int) -> QuarantineReport:
+def quarantine_report(
+    results: Results, runs: Sequence[str], reasons: Sequence[str], examples: int, crawls: Sequence[str] = ()
+) -> QuarantineReport:
+    """With `crawls`, the reasons are those in them. A run's totals and gates are always of the whole run."""
     ledger_runs = report(results.cells(), results.config, time.time(), newest=0)["runs"]
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shown: defaultdict[tuple[str, str], list[RejectExample]] = defaultdict(list)
-    for output in RejectFilter(runs, reasons).among(results, ["quarantine"]):
+    for output in RejectFilter(runs, reasons, crawls=crawls).among(results, ["quarantine"]):
         verdict = output.verdict
         for code, message in {reason["code"]: reason["message"] for reason in verdict["reasons"]}.items():
             counts[verdict["run_id"]][code] += 1
@@ -112,7 +118,7 @@ def quarantine_report(results: Results, runs: Sequence[str], reasons: Sequence[s
                 )
     by_run: dict[str, RunRejects] = {}
     for run, account in ledger_runs.items():
-        if not runs or run in runs:
+        if (not runs or run in runs) and (not crawls or run in counts):
             by_run[run] = {
                 "records": account["records"],
                 "accepted": account["accepted"],

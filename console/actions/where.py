@@ -10,6 +10,7 @@ from assayline.schemas.formats import Data
 from assayline.schemas.record import DEFAULT, Parser
 from assayline.schemas.record_columns import ParsedBatch, RowBatch
 from assayline.streams.batching import batched
+from assayline.streams.locations import EVERY, Only
 
 
 def in_parts(outputs: Iterable[Output]) -> Iterator[list[Output]]:
@@ -81,7 +82,8 @@ class _WithVerdicts(RowBatch):
 
 
 class Where:
-    def __init__(self, condition: str | None, parser: Parser, columns: Mapping[str, str]) -> None:
+    def __init__(self, condition: str | None, parser: Parser, columns: Mapping[str, str], only: Only = EVERY) -> None:
+        self._only = only
         self._parser = parser
         self._conditions = None
         if condition is not None:
@@ -90,6 +92,8 @@ class Where:
             self._conditions = Conditions([condition], columns)
 
     def keep(self, outputs: Sequence[Output]) -> Sequence[Output]:
+        if any(self._only):
+            outputs = [output for output in outputs if self._only.holds(output.verdict)]
         if not (self._conditions and outputs):
             return outputs
         (answers,) = self._conditions.test(_WithVerdicts(outputs, self._parser))

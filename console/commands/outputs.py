@@ -16,6 +16,7 @@ WhereOption = Annotated[
 Runs = Annotated[
     list[str] | None, typer.Option("--run", "--run-id", metavar="RUN_ID", help="Only this generation run.")
 ]
+Crawls = Annotated[list[str] | None, typer.Option("--crawl", metavar="CRAWL", help="Only this crawl.")]
 Reasons = Annotated[
     list[str] | None,
     typer.Option("--reason", metavar="CODE", help="Only this reason code, or all of a gate's."),
@@ -32,6 +33,8 @@ def export(
         Literal["accepted", "quarantine", "nonunanimous"] | None,
         typer.Option(help="The route. [default: accepted]"),
     ] = None,
+    runs: Runs = None,
+    crawls: Crawls = None,
     where: WhereOption = None,
     without: Annotated[
         list[str] | None,
@@ -59,15 +62,19 @@ def export(
     from assayline.console.actions.scan_reader import ScanReader, holds_scan
     from assayline.console.views import terminal as output
     from assayline.console.views.export import remarks
+    from assayline.streams.locations import Only
 
     like = exporting.read_manifest(manifest) if manifest else None
     if like and (follow or route not in (None, like.selection.route) or where not in (None, like.selection.where)):
         raise UserError("--manifest repeats an export as it was, so it takes no other --route, --where or --follow")
+    only = Only(runs or (), crawls or ())
+    if like and any(only) and ({*only.runs}, {*only.crawls}) != ({*like.selection.runs}, {*like.selection.crawls}):
+        raise UserError("--manifest repeats an export as it was, so it takes no other --run or --crawl")
     if like and without:
         raise UserError("--manifest leaves out what the first export left out, so it takes no --without")
     harbor = format == "harbor" or (like is not None and like.selection.file_format == "harbor")
     with open_results(config_file, from_dir) as results:
-        chosen = exporting.selection(results.config, route or "accepted", out, where, verdicts, harbor)
+        chosen = exporting.selection(results.config, route or "accepted", out, where, verdicts, harbor, only)
         if like and not is_stream(out) and chosen.file_format != like.selection.file_format:
             raise UserError(f"the manifest is of a .{like.selection.file_format} file, and --out is not")
         if like:
@@ -107,6 +114,7 @@ def export(
 @app.command()
 def quarantine(
     runs: Runs = None,
+    crawls: Crawls = None,
     reasons: Reasons = None,
     examples: Annotated[int, typer.Option(min=0, metavar="N", help="Examples of each reason.")] = 2,
     config_file: ConfigFile = None,
@@ -120,7 +128,7 @@ def quarantine(
     from assayline.console.views import terminal as output
 
     with open_results(config_file, from_dir) as results:
-        report = quarantine_report(results, runs or (), reasons or (), examples)
+        report = quarantine_report(results, runs or (), reasons or (), examples, crawls or ())
     (output.print_json if as_json else rejects.print_quarantine)(report)
 
 
@@ -131,6 +139,7 @@ def replay(
         typer.Option(help="The route. [default: quarantine; with --rejudge, both]"),
     ] = None,
     runs: Runs = None,
+    crawls: Crawls = None,
     reasons: Reasons = None,
     ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="Only this id or uid.")] = None,
     where: WhereOption = None,
@@ -147,7 +156,7 @@ def replay(
     from assayline.console.actions.results import open_results
     from assayline.console.views import terminal as output
 
-    choice = RejectFilter(runs or (), reasons or (), ids or (), where)
+    choice = RejectFilter(runs or (), reasons or (), ids or (), where, crawls or ())
     with open_results(config_file, from_dir, reread=True) as results:
         sent = results.revise(replays(results, route, choice, rejudge=rejudge, again=again))
     if as_json:

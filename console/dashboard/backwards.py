@@ -1,12 +1,12 @@
 """Reads a route from its end towards its start, a window at a time."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from assayline.console.actions.results import Results
 from assayline.schemas.verdict import Route
-from assayline.streams.store import Entry, Positions
+from assayline.streams.store import Entry
 
 Kept = TypeVar("Kept")
 _FIRST_OFFSETS, _FIRST_BYTES = 64, 2**16
@@ -25,14 +25,18 @@ class Visited(NamedTuple, Generic[Kept]):
 
 
 def backwards(
-    results: Results, route: Route, starts: Positions, ends: Positions, keep: Callable[[int, Entry], Kept]
+    results: Results, route: Route, stretches: Mapping[int, Sequence[range]], keep: Callable[[int, Entry], Kept]
 ) -> Iterator[Visited[Kept]]:
     """Newest first. Of each entry only what `keep` makes of it, given its partition, stays in memory."""
-    partitions = (_partition(results, route, number, starts[number], end, keep) for number, end in ends.items())
-    return heapq.merge(*partitions, key=lambda step: step.time, reverse=True)
+
+    def of_partition(number: int) -> Iterator[Visited[Kept]]:
+        for stretch in reversed(stretches[number]):
+            yield from _stretch(results, route, number, stretch.start, stretch.stop, keep)
+
+    return heapq.merge(*map(of_partition, stretches), key=lambda step: step.time, reverse=True)
 
 
-def _partition(
+def _stretch(
     results: Results, route: Route, partition: int, floor: int, end: int, keep: Callable[[int, Entry], Kept]
 ) -> Iterator[Visited[Kept]]:
     window = _FIRST_OFFSETS if results.live else _FIRST_BYTES

@@ -11,6 +11,7 @@ from assayline.console.dashboard.backwards import backwards
 from assayline.schemas.envelope import Output, unpack
 from assayline.schemas.errors import BadRecord, UserError
 from assayline.schemas.verdict import ROUTES, Route
+from assayline.streams.locations import Locations, Only
 from assayline.streams.routes import revisions
 from assayline.streams.store import Entry, Log, Positions
 
@@ -69,6 +70,7 @@ class Tail:
         """It asks where the routes end at most once in `recheck` seconds."""
         self._results = results
         self._recheck = recheck
+        self._locations = Locations(results.store)
         self._due = 0.0
         self._ends: dict[Log, Positions] = {"revisions": {}}
         self._standing: dict[str, int] = {}
@@ -128,7 +130,13 @@ class Tail:
         starts = {partition: max(start, since.get(partition, 0)) for partition, start in oldest.items()}
         records: list[Rejected] = []
         reached, size = dict(ends), 0
-        steps = backwards(results, wanted.route, starts, ends, lambda *read: self._summary(wanted, *read))
+        if needs := Only([wanted.run] if wanted.run else (), [wanted.crawl] if wanted.crawl else ()).needs():
+            results.call(self._locations.catch_up())
+        stretches = {
+            partition: self._locations.stretches(wanted.route, partition, range(starts[partition], end), needs)
+            for partition, end in ends.items()
+        }
+        steps = backwards(results, wanted.route, stretches, lambda *read: self._summary(wanted, *read))
         for count, step in enumerate(steps):
             full = len(records) == wanted.most
             if (full and step.kept) or count >= _MOST_RECORDS or size >= _MOST_BYTES:

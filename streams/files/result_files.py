@@ -6,7 +6,7 @@ from assayline.streams.store import Log
 
 CHECKPOINT = "checkpoint.json"
 VOTES = "votes.log"
-FOLDER_LOGS: tuple[Log, ...] = (*ROUTES, "ledger", "suite", "revisions", "waiting")
+FOLDER_LOGS: tuple[Log, ...] = (*ROUTES, "ledger", "suite", "revisions", "waiting", "locations")
 RESULT_MARKS = (CHECKPOINT, "ledger.jsonl")
 """A folder that holds all of these is a result folder."""
 RESULT_FILES = {

@@ -15,14 +15,16 @@ import orjson
 
 from assayline.schemas.envelope import check_version, one_line
 from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import ROUTES
 from assayline.streams.files.atomic import replace_bytes
 from assayline.streams.files.result_files import CHECKPOINT, FOLDER_LOGS, RESULT_FILES, RESULT_MARKS
+from assayline.streams.locations import Blocks, output_marks
 from assayline.streams.store import Chunk, Entry, Log, Positions, StoreState, Writer, Writes, waiting_key
 
 __all__ = ["CHECKPOINT", "VERSION", "Folder", "is_results"]
 
 VERSION = 2
-"""Version 1 had no `waiting.jsonl`, and is otherwise the same."""
+"""Version 1 had no `waiting.jsonl` or `locations.jsonl`, and is otherwise the same."""
 _CHECKPOINT_SECONDS = 2.0
 """Work since the last checkpoint is done again after a crash. Votes are kept apart, and are not paid again."""
 
@@ -47,7 +49,10 @@ class Folder:
             raise UserError(f"{self.path} is not the output of `assayline run` or `assayline scan`") from None
         check_version(version, VERSION, str(self.path), oldest=1)
         self.id: str = saved["id"]
-        self.sizes: dict[str, int] = {"waiting": 0} | saved["sizes"]
+        self.sizes: dict[str, int] = {"waiting": 0, "locations": 0} | saved["sizes"]
+        self._lost_index = bool(self.sizes["locations"]) and not (self.path / "locations.jsonl").exists()
+        if self._lost_index:
+            self.sizes["locations"] = 0  # Then all is read.
         self.values: dict[str, Any] = saved["state"]
 
     def file(self, log: Log) -> Path:
@@ -85,6 +90,8 @@ class Folder:
             except filelock.Timeout:
                 raise UserError(f"another command is writing to {self.path}") from None
             self.reload()
+            if self._lost_index:
+                self.save()
             files = {log: stack.enter_context(open(self.file(log), "ab", buffering=0)) for log in FOLDER_LOGS}
             for log, file in files.items():
                 file.truncate(self.sizes[log])
@@ -93,6 +100,7 @@ class Folder:
                 yield self._writer
             finally:
                 writer, self._writer = self._writer, None
+                writer.finish_blocks()
                 await writer.checkpoint()
                 writer.empty_waiting_log()
 
@@ -167,6 +175,7 @@ class _Writer:
         self._unsaved: list[Writes] = []
         self._due = time.monotonic() + _CHECKPOINT_SECONDS
         self._broken = False
+        self._blocks: dict[Log, Blocks] = {route: Blocks(folder.id, route, 0) for route in ROUTES}
 
     @property
     def is_due(self) -> bool:
@@ -181,10 +190,11 @@ class _Writer:
                 # A few at a time, which stay in the processor's cache.
                 for start in range(0, len(messages), 64):
                     values = [one_line(value or b"") for _, value, _ in messages[start : start + 64]]
-                    lines = memoryview(b"\n".join([*values, b""]))
-                    sizes[log] += len(lines)
-                    while lines:
-                        lines = lines[self._files[log].write(lines) :]
+                    size = self._append(log, values)
+                    if blocks := self._blocks.get(log):
+                        blocks.add(sizes[log], sizes[log] + size, output_marks(values), len(values), size)
+                    sizes[log] += size
+            sizes["locations"] += self._append_blocks()
             self._texts.executemany("REPLACE INTO texts VALUES (?, ?)", writes.texts.items())
             erased = [(key,) for key, text in writes.texts.items() if text is None]
             self._texts.executemany("DELETE FROM texts WHERE key = ?", erased)
@@ -193,6 +203,29 @@ class _Writer:
         self._unsaved.append(Writes(afterwards=writes.afterwards))
         if writes.urgent or self.is_due:
             await self.checkpoint()
+
+    def _append(self, log: Log, values: list[bytes]) -> int:
+        lines = memoryview(b"\n".join([*values, b""]))
+        size = len(lines)
+        while lines:
+            lines = lines[self._files[log].write(lines) :]
+        return size
+
+    def _append_blocks(self) -> int:
+        made = [block or b"" for blocks in self._blocks.values() for _, block, _ in blocks.take()]
+        return self._append("locations", made)
+
+    def finish_blocks(self) -> None:
+        """Before the last checkpoint. A commit that failed half way has left blocks of lines that do not count."""
+        sizes = self._folder.sizes
+        if self._broken or any(os.fstat(file.fileno()).st_size != sizes[log] for log, file in self._files.items()):
+            return
+        for blocks in self._blocks.values():
+            blocks.finish()
+        with self._disk():
+            if size := self._append_blocks():
+                sizes["locations"] += size
+                self._unsaved.append(Writes())
 
     async def checkpoint(self) -> None:
         if self._broken or not self._unsaved:

@@ -15,6 +15,7 @@ from aiokafka import TopicPartition
 from assayline.schemas.errors import Unavailable, UserError
 from assayline.schemas.waits import Waits
 from assayline.streams.kafka.store import KafkaStore, position_key
+from assayline.streams.kafka.survey import keep_surveying
 from assayline.streams.lanes import Backpressure, Batch, Lane
 from assayline.streams.store import Entry, Writes
 
@@ -145,6 +146,8 @@ class Assignment:
             source.waits.end(what)
             for batch in left:
                 source.handler.take(lane.take(batch))
+            if source.log == "candidates" and partition == 0:  # One owner in the whole pipeline.
+                lane.start(keep_surveying(source.store, lambda: lane.closed))
             try:
                 await lane.run()
             finally:

@@ -18,6 +18,7 @@ from assayline.schemas.verdict import ROUTES
 from assayline.streams.kafka.brokers import PATIENCE, Brokers, close_quietly
 from assayline.streams.kafka.topics import SINCE_VERSION_2, Topics
 from assayline.streams.kafka.transactions import Transactions
+from assayline.streams.locations import Locations, key_marks
 from assayline.streams.store import Chunk, Log, Positions, StoreState, Writes, waiting_key
 
 VERSION = 2
@@ -42,6 +43,7 @@ class KafkaStore:
         self.topics = Topics(self.brokers, config.name)
         self.id = ""
         self.shards = 0
+        self.locations = Locations(self)
         self._idle: dict[bool, list[Any]] = {True: [], False: []}
         self._state: dict[str, Any] = {}
         self._state_read: Positions = {}
@@ -74,7 +76,8 @@ class KafkaStore:
         missing = await self.topics.missing()
         if not missing or "state" in missing or not (made := (await self.state()).get("pipeline")):
             return []
-        return [log for log in missing if made["version"] > 1 or log not in SINCE_VERSION_2]
+        needed = (log for log in missing if log != "locations")  # Workers make the index again.
+        return [log for log in needed if made["version"] > 1 or log not in SINCE_VERSION_2]
 
     async def _upgrade(self) -> None:
         """Version 2 is version 1 with more topics, which exist by now."""
@@ -116,7 +119,7 @@ class KafkaStore:
 
     @asynccontextmanager
     async def writer(self, name: str) -> AsyncIterator[Transactions]:
-        async with Transactions(self.brokers, self.topics, f"{self.name}.{name}").started() as writer:
+        async with Transactions(self.brokers, self.topics, f"{self.name}.{name}", self.id).started() as writer:
             yield writer
 
     async def state(self) -> StoreState:
@@ -153,6 +156,8 @@ class KafkaStore:
         return {place.partition: offset for place, offset in offsets.items()}
 
     async def ends(self, log: Log, settled: bool = False) -> Positions:
+        if log == "locations" and log not in self.topics.partitions:
+            return {}
         if log in ("candidates", *ROUTES):
             await self.topics.refresh()
         async with self._consumer(settled) as consumer, self.brokers.asking():
@@ -176,7 +181,8 @@ class KafkaStore:
 
     async def texts(self, keys: Collection[str]) -> dict[str, bytes]:
         wanted, found = {key.encode(): key for key in keys}, dict[str, bytes | None]()
-        async for chunk in self.read("texts", {}, await self.ends("texts")):
+        known = await self.locations.catch_up()
+        async for chunk in known.read("texts", {}, await self.ends("texts"), [key_marks(wanted)]):
             found |= {wanted[entry.key]: entry.value for entry in chunk.entries if entry.key in wanted}
         return {key: text for key, text in found.items() if text is not None}
 

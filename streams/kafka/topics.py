@@ -19,7 +19,7 @@ from assayline.streams.store import Log
 
 logger = logging.getLogger(__name__)
 LOGS: tuple[Log, ...] = tuple(name for names in get_args(Log) for name in get_args(names))
-SINCE_VERSION_2: tuple[Log, ...] = ("waiting", "published")
+SINCE_VERSION_2: tuple[Log, ...] = ("waiting", "published", "locations")
 """A pipeline of version 1 lacks these until a worker or a publisher opens it."""
 _SHARDED = ("screened", "suite")
 _COMPACTED = ("suite", "texts", "state", "waiting", "published")

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
@@ -14,10 +14,12 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.transaction import EndTxnRequest
 
 from assayline.schemas.errors import Unavailable, UserError
+from assayline.schemas.verdict import ROUTES
 from assayline.streams.kafka import overflow
 from assayline.streams.kafka.brokers import Brokers, close_quietly
 from assayline.streams.kafka.compression import Codec
 from assayline.streams.kafka.topics import Topics
+from assayline.streams.locations import Blocks, output_marks
 from assayline.streams.store import Log, Message, Writes
 
 logger = logging.getLogger(__name__)
@@ -28,10 +30,20 @@ _MARGIN_BYTES = 2**10
 """For a batch's own header, and for a codec that makes random bytes a little longer."""
 
 
+class _Sent(NamedTuple):
+    """A batch of outputs, and the offset after it."""
+
+    log: Log
+    partition: int
+    end: int
+    messages: Sequence[Message]
+
+
 class Transactions:
     """One transactional producer. Starting it fences the last one with this id."""
 
-    def __init__(self, brokers: Brokers, topics: Topics, transactional_id: str) -> None:
+    def __init__(self, brokers: Brokers, topics: Topics, transactional_id: str, store: str = "") -> None:
+        """With the id of its `store`, it notes in the log `locations` where its outputs lie."""
         self._brokers = brokers
         self._topics = topics
         self._partitions = dict(topics.partitions)  # This producer may not hear of partitions added later.
@@ -44,6 +56,9 @@ class Transactions:
         self._send = self._producer.client.send
         self._producer.client.send = self._watched_send
         self._codec = Codec[(brokers.config.compression or "none").upper()]
+        self._store = store if "locations" in self._partitions else ""
+        self._blocks: dict[tuple[Log, int], Blocks] = {}
+        self._sent: list[_Sent] = []
         self._doubtful = False
         self._closed = False
         self._stamp = 0
@@ -81,6 +96,8 @@ class Transactions:
             logs[log, partition % self._partitions[log]] += messages
         logs["state", 0] = [(key.encode(), orjson.dumps(value), ()) for key, value in writes.state.items()]
         logs["texts", 0] = [(key.encode(), text, ()) for key, text in writes.texts.items()]
+        self._sent = []
+        logs["locations", 0] += [block for blocks in self._blocks.values() for block in blocks.take()]
         # A reader that has seen a revision's mark must find the revised output before the end it asks for next.
         marks = logs.pop(("revisions", 0), [])
         places = [place for place, messages in logs.items() if messages]
@@ -98,19 +115,44 @@ class Transactions:
         except (errors.IllegalOperation, AssertionError) as error:
             # How aiokafka answers the next call once its background task has failed, as when it is fenced.
             raise Unavailable("the transaction was ended by the broker or by a later producer") from error
+        self._note_locations()
         for call in writes.afterwards:
             await call(dict(zip(places, ends, strict=False)))
 
     async def _write(self, log: Log, partition: int, messages: Sequence[Message]) -> int:
         """Returns the offset after the last message."""
-        batch = None
-        for message in messages:
+        batch, first = None, 0
+
+        async def send(batch: BatchBuilder, stop: int) -> int:
+            end = await self._send_batch(log, partition, batch)
+            if log in ROUTES and self._store:
+                self._sent.append(_Sent(log, partition, end, messages[first:stop]))
+            return end
+
+        for number, message in enumerate(messages):
             key, value, headers = message
             if batch is None or batch.append(timestamp=self._stamp, key=key, value=value, headers=[*headers]) is None:
                 if batch is not None:
-                    await self._send_batch(log, partition, batch)
-                batch = await self._begin_batch(log, message)
-        return 0 if batch is None else await self._send_batch(log, partition, batch)
+                    await send(batch, number)
+                batch, first = await self._begin_batch(log, message), number
+        return 0 if batch is None else await send(batch, len(messages))
+
+    def _note_locations(self) -> None:
+        """After a commit. The blocks that this finishes go with the next one."""
+        sent, self._sent, begun = self._sent, [], set[tuple[Log, int]]()
+        for log, partition, end, messages in sent:
+            place, start = (log, partition), end - len(messages)
+            if start < 0:  # A broker may answer a repeated batch without its offset.
+                self._blocks.pop(place, None)
+                continue
+            if place not in self._blocks:
+                self._blocks[place] = Blocks(self._store, log, partition)
+            elif place not in begun and start == self._blocks[place].end + 1:
+                # Our last transaction's marker lies before our next batch, so a gap of one offset is that marker.
+                start -= 1
+            begun.add(place)
+            values = [value or b"" for _, value, _ in messages]
+            self._blocks[place].add(start, end, output_marks(values), len(values), sum(map(len, values)))
 
     async def _begin_batch(self, log: Log, message: Message) -> BatchBuilder:
         """A message that is too large to join a batch begins one, so this is where each is made to fit its topic."""

@@ -83,6 +83,8 @@ class Kafka:
         return dict(self.values)
 
     async def ends(self, log, settled=False):
+        if log != "candidates":
+            raise Unavailable("only the input is simulated")
         return dict.fromkeys(range(self.topics.partitions[log]), self.records)
 
 

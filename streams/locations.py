@@ -1,0 +1,174 @@
+"""Where each run and crawl lies in the routes, and each key in the log `texts`.
+
+The log `locations` holds blocks. Each says that a stretch of a log holds nothing but certain names, which stays true
+for ever. A reader passes over only what a block rules out, so a missing block costs time and never a record.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import orjson
+from xxhash import xxh32_intdigest
+
+from assayline.schemas.envelope import check_version, unpack
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import VerdictDict
+from assayline.streams.store import Chunk, Log, Message, Positions, Store
+
+VERSION = 1
+BLOCK_RECORDS, BLOCK_BYTES = 4096, 16 * 2**20
+"""A block of a route ends once it has either."""
+_STRING = rb'"[^"\\]*+"'
+_NAMES = re.compile(
+    rb'\{"verdict":\{"version":1,"id":%b,"uid":%b,"revision":\d++,"route":%b,"crawl":(%b,"run_id":%b),'
+    % ((_STRING,) * 5)
+)
+"""How nearly every envelope starts. Any other is unpacked."""
+Marks = frozenset[int]
+"""Hashes of names. Two names with one hash only make a reader look in vain."""
+
+
+def _mark(kind: bytes, name: bytes) -> int:
+    return xxh32_intdigest(kind + name)
+
+
+def key_marks(keys: Iterable[bytes | None]) -> Marks:
+    return frozenset(_mark(b"key:", key or b"") for key in keys)
+
+
+def output_marks(envelopes: Sequence[bytes | None]) -> Marks | None:
+    """None if one of them is not ours, and so must always be read."""
+    found = [_NAMES.match(envelope or b"") for envelope in envelopes]
+    names = [spelled[1:-1].split(b'","run_id":"') for spelled in {match[1] for match in found if match}]
+    if None in found:
+        try:
+            verdicts = [unpack(raw or b"").verdict for raw, match in zip(envelopes, found, strict=True) if not match]
+            names += [[verdict["crawl"].encode(), verdict["run_id"].encode()] for verdict in verdicts]
+        except (UserError, ValueError, LookupError, AttributeError):
+            return None
+    return frozenset(mark for crawl, run in names for mark in (_mark(b"crawl:", crawl), _mark(b"run:", run)))
+
+
+class Only(NamedTuple):
+    """Records of one of these runs and one of these crawls. A part that is empty leaves none out."""
+
+    runs: Collection[str] = ()
+    crawls: Collection[str] = ()
+
+    def holds(self, verdict: VerdictDict) -> bool:
+        return (not self.runs or verdict["run_id"] in self.runs) and (
+            not self.crawls or verdict["crawl"] in self.crawls
+        )
+
+    def needs(self) -> list[Marks]:
+        """A block that may hold such a record has a mark of each of these sets."""
+        kinds = ((b"run:", self.runs), (b"crawl:", self.crawls))
+        return [
+            frozenset(_mark(kind, name.encode(errors="replace")) for name in names) for kind, names in kinds if names
+        ]
+
+
+EVERY = Only()
+
+
+class Block(NamedTuple):
+    start: int
+    end: int
+    marks: Collection[int] | None
+    """None where it may hold anything."""
+
+
+class Blocks:
+    """Makes the blocks of one partition from stretches whose whole content is known."""
+
+    def __init__(self, store: str, log: Log, partition: int) -> None:
+        self._place = {"version": VERSION, "store": store, "log": log, "partition": partition}
+        self._share = 16 if log == "texts" else 1  # Texts are asked for one by one, so their blocks are smaller.
+        self._start = self.end = self._records = self._bytes = 0
+        self._marks: set[int] | None = set()
+        self._made: list[Message] = []
+
+    def add(self, start: int, end: int, marks: Marks | None, records: int, size: int) -> None:
+        """A stretch that does not adjoin the last one drops the unfinished block, since anything may lie between."""
+        if start != self.end:
+            self._begin(start)
+        if marks is None:
+            self._marks = None
+        elif self._marks is not None:
+            self._marks |= marks
+        self.end, self._records, self._bytes = end, self._records + records, self._bytes + size
+        if self._records * self._share >= BLOCK_RECORDS or self._bytes * self._share >= BLOCK_BYTES:
+            self.finish()
+
+    def finish(self) -> None:
+        if self.end > self._start:
+            marks = None if self._marks is None else sorted(self._marks)
+            block = self._place | {"start": self._start, "end": self.end, "marks": marks}
+            self._made.append((None, orjson.dumps(block), ()))
+        self._begin(self.end)
+
+    def take(self) -> list[Message]:
+        """The finished blocks, for the log `locations`."""
+        made, self._made = self._made, []
+        return made
+
+    def _begin(self, start: int) -> None:
+        self._start = self.end = start
+        self._marks, self._records, self._bytes = set(), 0, 0
+
+
+class Locations:
+    """A store's blocks, as far as they have been read."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._id = ""
+        self._read: Positions = {}
+        self._blocks: defaultdict[tuple[Log, int], list[Block]] = defaultdict(list)
+
+    async def catch_up(self) -> "Locations":
+        store = self._store
+        ends = await store.ends("locations", settled=True)
+        if self._id != store.id:  # A folder can be replaced under its reader.
+            self._id, self._read, self._blocks = store.id, {}, defaultdict(list)
+        if ends:
+            starts = {at: max(start, self._read.get(at, 0)) for at, start in (await store.starts("locations")).items()}
+            async for chunk in store.read("locations", starts, ends):
+                for block in (orjson.loads(entry.value) for entry in chunk.entries):
+                    check_version(block["version"], VERSION, "the index of locations")
+                    if block["store"] == store.id:  # The topic may have outlived an earlier pipeline.
+                        found = Block(block["start"], block["end"], block["marks"])
+                        self._blocks[block["log"], block["partition"]].append(found)
+                self._read[chunk.partition] = chunk.next
+        return self
+
+    def stretches(self, log: Log, partition: int, within: range, needs: Sequence[Marks]) -> list[range]:
+        """What is left of `within` without the blocks that lack one of the `needs`, in order."""
+        blocks = self._blocks[log, partition]
+        lacking = (b for b in blocks if b.marks is not None and any(marks.isdisjoint(b.marks) for marks in needs))
+        return list(_without(within, lacking))
+
+    def unknown(self, log: Log, partition: int, within: range) -> list[range]:
+        """What no block describes."""
+        return list(_without(within, self._blocks[log, partition]))
+
+    async def read(
+        self, log: Log, starts: Positions, ends: Positions, needs: Sequence[Marks]
+    ) -> AsyncGenerator[Chunk, None]:
+        """As the store reads, but passing over what cannot meet the `needs`."""
+        for partition, end in sorted(ends.items()):
+            for stretch in self.stretches(log, partition, range(starts.get(partition, 0), end), needs):
+                async for chunk in self._store.read(log, {partition: stretch.start}, {partition: stretch.stop}):
+                    yield chunk
+
+
+def _without(within: range, blocks: Iterable[Block]) -> Iterator[range]:
+    position = within.start
+    for start, end in sorted((block.start, block.end) for block in blocks):
+        if position < (stop := min(start, within.stop)):
+            yield range(position, stop)
+        position = max(position, end)
+    if position < within.stop:
+        yield range(position, within.stop)
