@@ -26,7 +26,7 @@ _NAMES = re.compile(
     % ((_STRING,) * 5)
 )
 """How nearly every envelope starts. Any other is unpacked."""
-Marks = frozenset[int]
+NameHashes = frozenset[int]
 """Hashes of names. Two names with one hash only make a reader look in vain."""
 
 
@@ -34,11 +34,11 @@ def _mark(kind: bytes, name: bytes) -> int:
     return xxh32_intdigest(kind + name)
 
 
-def key_marks(keys: Iterable[bytes | None]) -> Marks:
+def key_marks(keys: Iterable[bytes | None]) -> NameHashes:
     return frozenset(_mark(b"key:", key or b"") for key in keys)
 
 
-def output_marks(envelopes: Sequence[bytes | None]) -> Marks | None:
+def output_marks(envelopes: Sequence[bytes | None]) -> NameHashes | None:
     """None if one of them is not ours, and so must always be read."""
     found = [_NAMES.match(envelope or b"") for envelope in envelopes]
     names = [spelled[1:-1].split(b'","run_id":"') for spelled in {match[1] for match in found if match}]
@@ -62,7 +62,7 @@ class Only(NamedTuple):
             not self.crawls or verdict["crawl"] in self.crawls
         )
 
-    def needs(self) -> list[Marks]:
+    def needs(self) -> list[NameHashes]:
         """A block that may hold such a record has a mark of each of these sets."""
         kinds = ((b"run:", self.runs), (b"crawl:", self.crawls))
         return [
@@ -73,7 +73,7 @@ class Only(NamedTuple):
 EVERY = Only()
 
 
-class Block(NamedTuple):
+class LogBlock(NamedTuple):
     start: int
     end: int
     marks: Collection[int] | None
@@ -90,7 +90,7 @@ class Blocks:
         self._marks: set[int] | None = set()
         self._made: list[Message] = []
 
-    def add(self, start: int, end: int, marks: Marks | None, records: int, size: int) -> None:
+    def add(self, start: int, end: int, marks: NameHashes | None, records: int, size: int) -> None:
         """A stretch that does not adjoin the last one drops the unfinished block, since anything may lie between."""
         if start != self.end:
             self._begin(start)
@@ -126,7 +126,7 @@ class Locations:
         self._store = store
         self._id = ""
         self._read: Positions = {}
-        self._blocks: defaultdict[tuple[Log, int], list[Block]] = defaultdict(list)
+        self._blocks: defaultdict[tuple[Log, int], list[LogBlock]] = defaultdict(list)
 
     async def catch_up(self) -> "Locations":
         store = self._store
@@ -139,12 +139,12 @@ class Locations:
                 for block in (orjson.loads(entry.value) for entry in chunk.entries):
                     check_version(block["version"], VERSION, "the index of locations")
                     if block["store"] == store.id:  # The topic may have outlived an earlier pipeline.
-                        found = Block(block["start"], block["end"], block["marks"])
+                        found = LogBlock(block["start"], block["end"], block["marks"])
                         self._blocks[block["log"], block["partition"]].append(found)
                 self._read[chunk.partition] = chunk.next
         return self
 
-    def stretches(self, log: Log, partition: int, within: range, needs: Sequence[Marks]) -> list[range]:
+    def stretches(self, log: Log, partition: int, within: range, needs: Sequence[NameHashes]) -> list[range]:
         """What is left of `within` without the blocks that lack one of the `needs`, in order."""
         blocks = self._blocks[log, partition]
         lacking = (b for b in blocks if b.marks is not None and any(marks.isdisjoint(b.marks) for marks in needs))
@@ -155,7 +155,7 @@ class Locations:
         return list(_without(within, self._blocks[log, partition]))
 
     async def read(
-        self, log: Log, starts: Positions, ends: Positions, needs: Sequence[Marks]
+        self, log: Log, starts: Positions, ends: Positions, needs: Sequence[NameHashes]
     ) -> AsyncGenerator[Chunk, None]:
         """As the store reads, but passing over what cannot meet the `needs`."""
         for partition, end in sorted(ends.items()):
@@ -164,7 +164,7 @@ class Locations:
                     yield chunk
 
 
-def _without(within: range, blocks: Iterable[Block]) -> Iterator[range]:
+def _without(within: range, blocks: Iterable[LogBlock]) -> Iterator[range]:
     position = within.start
     for start, end in sorted((block.start, block.end) for block in blocks):
         if position < (stop := min(start, within.stop)):
