@@ -20,6 +20,8 @@ ALL = [
     "simulation",
     "simulation_reuse",
     "compare",
+    "history",
+    "locations",
 ]
 
 failed = []

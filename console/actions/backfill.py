@@ -8,13 +8,13 @@ import orjson
 
 from assayline.agents.deciding import rules
 from assayline.agents.origin import find_origin, remembered, remembered_config
+from assayline.agents.upkeep.tally import table_at
 from assayline.console.actions.recounting import Counting, Recounted, bring_in, drafted, newly_covered, rows_of, settle
 from assayline.console.actions.results import Results
 from assayline.console.actions.scanned import is_scan, refuse_other_reading
 from assayline.ledger.log import recount
 from assayline.ledger.log.counting import doc_hash
 from assayline.ledger.log.events import findings_event
-from assayline.ledger.log.fold import fold
 from assayline.ledger.log.recount import WholeTable
 from assayline.ledger.selectors.findings import SLICE, load_findings
 from assayline.ledger.selectors.marking import Selectors
@@ -29,7 +29,6 @@ from assayline.schemas.waits import Progress
 from assayline.streams.folder.store import Folder
 from assayline.streams.moment import Moment, moment, read_at
 from assayline.streams.store import Writer, Writes
-from assayline.streams.tables import MemoryTable
 
 
 class _Decided(NamedTuple):
@@ -77,9 +76,8 @@ def backfill(results: Results, findings: Collection[str] = (), show: Progress = 
 def _count_lacking(
     results: Results, writer: Writer, in_force: Selectors, named: Collection[str], declared: Writes, show: Progress
 ) -> dict[str, int]:
-    at, table = results.call(moment(results.store)), MemoryTable()
-    for events in results.each(read_at(results.store, "ledger", at)):
-        table.apply(fold(events))
+    at = results.call(moment(results.store))
+    table = results.call(table_at(results.store, at))
     old, config = table.rows, results.config
     seen = {name: sum(recount.by_crawl(old, "seen", name).values()) for name in in_force.series}
     # The ledger does not know which records a finding has seen, so one that has seen any is counted on all.
