@@ -20,7 +20,6 @@ ALL = [
     "simulation",
     "simulation_reuse",
     "compare",
-    "history",
     "locations",
 ]
 
