@@ -25,6 +25,6 @@ async def test_an_agent_that_crashes_stops_the_work(tmp_path, error, raised):
 
 
 def test_a_bug_in_a_step_stops_the_validator_too(monkeypatch):
-    monkeypatch.setattr("assayline.agents.screen.Screen.compute", lambda *_: 1 / 0)
+    monkeypatch.setattr("assayline.agents.screen.Screen.compute", lambda *_, **__: 1 / 0)
     with Validator({}) as validator, pytest.raises(ZeroDivisionError):
         validator.check([{}])
