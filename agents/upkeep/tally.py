@@ -10,7 +10,6 @@ from contextlib import aclosing
 from assayline.ledger.log import snapshots
 from assayline.ledger.log.fold import fold
 from assayline.ledger.log.snapshots import Snapshot
-from assayline.schemas.cells import Changes
 from assayline.streams.moment import Moment, read_at
 from assayline.streams.store import Chunk, Store
 from assayline.streams.tables import MemoryTable, Table
@@ -58,7 +57,7 @@ async def table_at(store: Store, at: Moment) -> MemoryTable:
     if await _load(store, table, 0, earlier):
         at = at._replace(starts=at.starts | {"ledger": {0: table.position()}})
     async for events in read_at(store, "ledger", at):
-        table.apply(_changes(events))
+        table.apply(fold(events))
     return table
 
 
@@ -81,8 +80,4 @@ async def _load(store: Store, table: Table, position: int, choices: Iterable[Sna
 
 
 def _advance(table: Table, chunk: Chunk, position: int) -> bool:
-    return table.advance(_changes(entry.value for entry in chunk.entries), position, chunk.next)
-
-
-def _changes(events: Iterable[bytes]) -> Changes:
-    return fold(event for event in events if not snapshots.is_part(event))
+    return table.advance(fold(entry.value for entry in chunk.entries), position, chunk.next)

@@ -1,10 +1,12 @@
 """Turns events into changes of the table. However the log is cut into calls, the table comes out the same."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import filterfalse
 
 import orjson
 
 from assayline.ledger.log.sampling import SIZES, pool_row
+from assayline.ledger.log.snapshots import is_part
 from assayline.schemas.cells import Changes
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import (
@@ -35,7 +37,7 @@ LAST_MINUTE = 10**9 - 1
 
 def fold(events: Iterable[bytes]) -> Changes:
     changes = Changes()
-    for raw in events:
+    for raw in filterfalse(is_part, events):
         event = decode(raw)
         if event.get("type") not in _STEPS:
             raise UserError(
@@ -207,5 +209,4 @@ _STEPS: dict[EventType, Callable[..., None]] = {
     "backfilled": _backfilled,
     "patterns_cleared": _patterns_cleared,
     "sample_of": _sample_of,
-    "snapshot": lambda changes, event: None,
 }
