@@ -78,11 +78,8 @@ class Arrivals:
         packed: list[Any] = [None] * len(self.entries)
         entries, uids, sources, raws, dumps = self.entries, self.uids, self.sources, self.records.raws, orjson.dumps
         for verdict, _, places in self._groups:
-            route, ids, (opening, to_uid, to_source, to_record, end) = (
-                verdict["route"],
-                self._ids,
-                shared_parts(verdict),
-            )
+            route, ids = verdict["route"], self._ids
+            opening, to_uid, to_source, to_record, end = shared_parts(verdict)
             for place in places:
                 id, uid, source, entry = dumps(ids[place]), dumps(uids[place]), dumps(sources[place]), entries[place]
                 envelope = b"".join((opening, id, to_uid, uid, to_source, source, to_record, raws[place], end))

@@ -160,7 +160,8 @@ def _drafted(
             from assayline.streams.files import parquet, parquet_copy, parquet_v1
 
             if scan and not chosen.verdicts and (schema := parquet_copy.shared_schema(scan.locations)):
-                parquet_copy.copy_rows(scan.locations, map(place_of, records), schema, file)
+                places = (place_of(output.verdict["uid"]) for output in records)
+                parquet_copy.copy_rows(scan.locations, places, schema, file)
             else:
                 (parquet_v1 if version == 1 else parquet).write_parquet(lines, file, Path(file.name).parent)
         else:

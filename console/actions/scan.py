@@ -14,6 +14,7 @@ from assayline.agents.origin import remembered
 from assayline.console.actions import scanned
 from assayline.console.actions.recounting import Counting, Recounted, bring_in, drafted, newly_covered, rows_of, settle
 from assayline.console.actions.results import Results, create_results
+from assayline.console.actions.scan_reader import place_of
 from assayline.console.actions.scanned import CORPUS, KeyScheme
 from assayline.ledger.crawls import declarations
 from assayline.ledger.crawls import incidents as duties
@@ -241,6 +242,6 @@ def _count_records(job: _Job, locations: Sequence[str], keys: KeyScheme, results
         if keys == "place":
             from assayline.ledger.parquet.count import place_hashes
 
-            hashes = place_hashes(scanned.places_of(batch), job.config.ledger.salt)
+            hashes = place_hashes(map(place_of, batch.uids), job.config.ledger.salt)
         counting.add_arrivals(batch, hashes)
     counting.flush()

@@ -46,9 +46,9 @@ def measuring_config(results: Results) -> Config:
     return results.config
 
 
-def place_of(output: Output) -> tuple[int, int]:
+def place_of(uid: str) -> tuple[int, int]:
     """The number of a scanned record's input, and of its row there, both from 0."""
-    _, number, row = output.verdict["uid"].split("-")
+    _, number, row = uid.split("-")
     return int(number), int(row)
 
 

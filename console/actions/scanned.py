@@ -208,11 +208,6 @@ def batches(
         show(count, share)
 
 
-def places_of(batch: Arrivals) -> Iterator[tuple[int, int]]:
-    """The number of each record's input, and of its row there."""
-    return ((int(uid.split("-")[1]), entry.offset) for uid, entry in zip(batch.uids, batch.entries, strict=True))
-
-
 def marked_batches(
     locations: Sequence[str], config: Config, selectors: Selectors, show: Progress = lambda *_: None, whole: bool = True
 ) -> Iterator[Arrivals]:
