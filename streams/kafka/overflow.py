@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from pydantic import BaseModel, Field, ValidationError
 
 from assayline.schemas.envelope import abridged
 from assayline.schemas.verdict import ROUTES
 from assayline.streams.kafka.compression import Codec
+from assayline.streams.kafka.outgoing import OutgoingBatch
 from assayline.streams.kafka.record_batches import Received, record_batches
 from assayline.streams.store import Headers, Log, Message
 
@@ -41,10 +41,7 @@ def looks_like_stub(headers: Headers) -> bool:
 
 def packed(message: Message) -> bytes:
     """As a compressed record batch of its own."""
-    key, value, headers = message
-    builder = DefaultRecordBatchBuilder(2, Codec.ZSTD, False, -1, -1, 0, 0)
-    builder.append(0, None, key, value, list(headers))
-    return bytes(builder.build())
+    return bytes(OutgoingBatch([message], 0, 0, Codec.ZSTD, 0).encoded)
 
 
 def stub(log: Log, message: Message, pointer: Pointer, room: int) -> Message:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import cramjam
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatch
+from crc32c import crc32c
 
 from assayline.schemas.errors import UserError
 from assayline.schemas.oversized import Kept, stand_in
@@ -37,7 +38,9 @@ _TIMES = struct.Struct(">27xqq")
 _PREFIX = struct.Struct(">qiib")
 _LENGTH_END = 12
 _CODEC_BYTE = 22
-_CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
+CHECKED_FROM = 21
+"""The checksum ends here, and covers all that follows."""
+_CODEC, _APPEND_TIME, TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 _ABORT = b"\0\0"
 
 
@@ -81,7 +84,7 @@ class RecordBatch:
 
     @property
     def transactional(self) -> bool:
-        return bool(self._attributes & _TRANSACTIONAL)
+        return bool(self._attributes & TRANSACTIONAL)
 
     def if_small(self) -> list[Received] | None:
         """All its messages, if that needs no care. A thin stream has a batch for each, so this must be quick."""
@@ -149,10 +152,10 @@ class RecordBatch:
         yield Messages(run, cost)
 
     def _checked(self) -> DefaultRecordBatch:
-        decoder = DefaultRecordBatch(self.raw)
-        if not decoder.validate_crc():
+        # The decoder's own check takes ten times as long.
+        if crc32c(self.raw[CHECKED_FROM:]) != int.from_bytes(self.raw[CHECKED_FROM - 4 : CHECKED_FROM]):
             raise CorruptRecordException(f"the batch at offset {self.start} fails its checksum")
-        return decoder
+        return DefaultRecordBatch(self.raw)
 
 
 def _header_count(messages: list[Received]) -> int:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import orjson
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
-from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.transaction import EndTxnRequest
 
 from assayline.schemas.errors import Unavailable, UserError
@@ -18,6 +17,7 @@ from assayline.schemas.verdict import ROUTES
 from assayline.streams.kafka import overflow
 from assayline.streams.kafka.brokers import Brokers, close_quietly
 from assayline.streams.kafka.compression import Codec
+from assayline.streams.kafka.outgoing import OutgoingBatch
 from assayline.streams.kafka.topics import Topics
 from assayline.streams.locations import Blocks, output_marks
 from assayline.streams.store import Log, Message, Writes
@@ -121,21 +121,14 @@ class Transactions:
 
     async def _write(self, log: Log, partition: int, messages: Sequence[Message]) -> int:
         """Returns the offset after the last message."""
-        batch, first = None, 0
-
-        async def send(batch: BatchBuilder, stop: int) -> int:
-            end = await self._send_batch(log, partition, batch)
+        first = end = 0
+        while first < len(messages):
+            batch = await self._next_batch(log, messages, first)
+            end, stop = await self._send_batch(log, partition, batch), first + batch.record_count()
             if log in ROUTES and self._store:
                 self._sent.append(_Sent(log, partition, end, messages[first:stop]))
-            return end
-
-        for number, message in enumerate(messages):
-            key, value, headers = message
-            if batch is None or batch.append(timestamp=self._stamp, key=key, value=value, headers=[*headers]) is None:
-                if batch is not None:
-                    await send(batch, number)
-                batch, first = await self._begin_batch(log, message), number
-        return 0 if batch is None else await send(batch, len(messages))
+            first = stop
+        return end
 
     def _note_locations(self) -> None:
         """After a commit. The blocks that this finishes go with the next one."""
@@ -154,38 +147,32 @@ class Transactions:
             values = [value or b"" for _, value, _ in messages]
             self._blocks[place].add(start, end, output_marks(values), len(values), sum(map(len, values)))
 
-    async def _begin_batch(self, log: Log, message: Message) -> BatchBuilder:
+    async def _next_batch(self, log: Log, messages: Sequence[Message], first: int) -> OutgoingBatch:
         """A message that is too large to join a batch begins one, so this is where each is made to fit its topic."""
-        limit = self._topics.batch_bytes[log]
-        batch = self._batch_of(log, message, self._codec)
+        limit, message = self._topics.batch_bytes[log], messages[first]
+        room = limit - max(_MARGIN_BYTES, limit // 256)
+        batch = OutgoingBatch(messages, first, min(room, _BATCH_BYTES - _MARGIN_BYTES), self._codec, self._stamp)
         # A producer can have sent the stub's header. Inside the pieces, no reader takes it for ours.
         mistakable = overflow.looks_like_stub(message[2])
-        if batch.size() <= limit - max(_MARGIN_BYTES, limit // 256) and not mistakable:
+        if batch.size <= room and not mistakable:
             return batch
         whole = overflow.packed(message)
         if len(whole) <= limit - _MARGIN_BYTES and log not in self._topics.recompressed and not mistakable:
-            batch = self._batch_of(log, message, Codec.ZSTD)
-        else:
-            logger.warning("a message of %d bytes overflows the topic %s", batch.size(), self._topics.names[log])
-            stub = overflow.stub(log, message, await self._write_pieces(whole), limit // 2)
-            batch = self._batch_of(log, stub, Codec.NONE)
-        batch.close()
-        return batch
+            return self._alone(message, Codec.ZSTD)
+        logger.warning("a message of %d bytes overflows the topic %s", batch.size, self._topics.names[log])
+        return self._alone(overflow.stub(log, message, await self._write_pieces(whole), limit // 2), Codec.NONE)
 
     async def _write_pieces(self, whole: bytes) -> overflow.Pointer:
         pointer, size = overflow.Pointer(), self._topics.batch_bytes["texts"] // 2
         for number, start in enumerate(range(0, len(whole), size)):
-            piece = self._batch_of("texts", (pointer.key(number), whole[start : start + size], ()), Codec.NONE)
+            piece = self._alone((pointer.key(number), whole[start : start + size], ()), Codec.NONE)
             pointer.offsets.append(await self._send_batch("texts", 0, piece) - 1)
         return pointer
 
-    def _batch_of(self, log: Log, message: Message, codec: Codec) -> BatchBuilder:
-        size = min(self._topics.batch_bytes[log], _BATCH_BYTES) - _MARGIN_BYTES
-        batch = BatchBuilder(size, codec, is_transactional=True)
-        batch.append(timestamp=self._stamp, key=message[0], value=message[1], headers=list(message[2]))
-        return batch
+    def _alone(self, message: Message, codec: Codec) -> OutgoingBatch:
+        return OutgoingBatch([message], 0, 0, codec, self._stamp)
 
-    async def _send_batch(self, log: Log, partition: int, batch: BatchBuilder) -> int:
+    async def _send_batch(self, log: Log, partition: int, batch: OutgoingBatch) -> int:
         topic = self._topics.names[log]
         sent = await self._producer.send_batch(batch, topic, partition=partition)
         try:
