@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from msgspec import Raw
     from numpy.typing import NDArray
 
-_WORD_CHUNK = 64
+    Bits = NDArray[np.uint64]
+
+_WORD_CHUNK = 128
 WIDE_SPACES = (0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
 """Unicode's white space beyond Latin-1, in order."""
-_WIDE_IN_UTF_8 = [int.from_bytes(chr(space).encode()) for space in WIDE_SPACES]
-_GAP_ESCAPES = b"bfnrt"
 
 
 def count_words(texts: Sequence[str]) -> list[int]:
@@ -65,34 +65,60 @@ def _count_in_json(strings: Sequence["Raw"]) -> tuple[list[int], list[int]]:
 
     sizes = np.fromiter(map(len, strings), np.int64, len(strings))
     ends = sizes.cumsum()
-    # The bit mask of the words' starts fills whole integers, and a look past any byte stays inside.
-    units = np.frombuffer(b"".join([*strings, b" " * (129 - int(ends[-1]) % 64)]), np.uint8)
-    escapes = _escapes(units)
-    escaped = units[escapes + 1]
-    coded = np.flatnonzero(np.diff(escapes[escaped == ord("u")].searchsorted(ends), prepend=0)).tolist()
+    # Each mask has a bit for each of `units` and fills whole integers. A look past any of them stays inside.
+    padded = np.frombuffer(b"".join([*strings, b" " * (130 - int(ends[-1]) % 64)]), np.uint8)
+    units, following = padded[:-2], padded[1:-1]
+    escapes = _bits(units == ord("\\"))
+    if (escapes & _moved_on(escapes)).any():
+        escapes = _bits(_begins_escape(units))
+    numbered = escapes & _bits(following == ord("u"))
+    coded = np.flatnonzero(_count_up_to(numbered, ends)).tolist() if numbered.any() else []
     if len(coded) == len(strings):
         return [0] * len(strings), coded
     gaps = units <= 0x20
     gaps[ends - sizes] = gaps[ends - 1] = True
-    _mark(gaps, escapes[_table(_GAP_ESCAPES)[escaped]], 2)
-    if len(near := np.flatnonzero((units == 0xC2) | (units - 0xE1 <= 2))):
-        first, second, third = (units[near + ahead].astype(np.int32) for ahead in range(3))
-        _mark(gaps, near[(first == 0xC2) & ((second == 0x85) | (second == 0xA0))], 2)
-        code = first << 16 | second << 8 | third
-        _mark(gaps, near[np.take(_WIDE_IN_UTF_8, np.searchsorted(_WIDE_IN_UTF_8, code), mode="clip") == code], 3)
-    starts = np.packbits(gaps[:-1] > gaps[1:], bitorder="little").view("<u8")
+    if len(near := ((units == 0xC2) | (units - 0xE1 <= 2)).nonzero()[0]):
+        code = np.ndarray(len(units) - 1, ">u4", padded, strides=(1,))[near] >> 8
+        _mark(gaps, near[(code >> 8 == 0xC285) | (code >> 8 == 0xC2A0)], 2)
+        _mark(gaps, near[_wide_in_utf_8().take(_wide_in_utf_8().searchsorted(code), mode="clip") == code], 3)
+    # Of the escapes that are left, b, f, n, r and t are gaps, and the quote, slash and backslash are not.
+    escapes &= _bits(following >= ord("b"))
+    between = _bits(gaps) | escapes | _moved_on(escapes)
+    return _count_up_to(_moved_on(between) & ~between, ends).tolist(), coded
+
+
+def _bits(mask: "NDArray[np.bool_]") -> "Bits":
+    import numpy as np
+
+    return np.packbits(mask, bitorder="little").view("<u8")
+
+
+def _moved_on(bits: "Bits") -> "Bits":
+    """Each bit says what the one before it said."""
+    moved = bits << 1
+    moved[1:] |= bits[:-1] >> 63
+    return moved
+
+
+def _count_up_to(bits: "Bits", ends: "NDArray[np.int64]") -> "NDArray[np.int64]":
+    """How many bits are set from each end to the next."""
+    import numpy as np
+
     block, inside = ends >> 6, (ends & 63).astype(np.uint64)
-    before = np.bitwise_count(starts).cumsum(dtype=np.int64)[block] - np.bitwise_count(starts[block] >> inside)
-    return np.diff(before, prepend=0).tolist(), coded
+    counts: NDArray[np.int64] = np.bitwise_count(bits).cumsum(dtype=np.int64)[block]
+    counts -= np.bitwise_count(bits[block] >> inside)
+    counts[1:] -= counts[:-1].copy()
+    return counts
 
 
-def _escapes(units: "NDArray[np.uint8]") -> "NDArray[np.intp]":
+def _begins_escape(units: "NDArray[np.uint8]") -> "NDArray[np.bool_]":
     """The backslashes that begin an escape: the first of a run, the third and so on."""
     import numpy as np
 
-    found = np.flatnonzero(units == ord("\\"))
-    run_starts = np.maximum.accumulate(np.where(units[found - 1] == ord("\\"), 0, found))
-    return found.compress((found - run_starts) & 1 == 0)
+    begins: NDArray[np.bool_] = units == ord("\\")
+    found = begins.nonzero()[0]
+    begins[found] = (found - np.maximum.accumulate(np.where(begins[found - 1], 0, found))) & 1 == 0
+    return begins
 
 
 def _mark(gaps: "NDArray[np.bool_]", starts: "NDArray[np.intp]", length: int) -> None:
@@ -101,7 +127,7 @@ def _mark(gaps: "NDArray[np.bool_]", starts: "NDArray[np.intp]", length: int) ->
 
 
 @cache
-def _table(members: bytes) -> "NDArray[np.bool_]":
+def _wide_in_utf_8() -> "NDArray[np.uint32]":
     import numpy as np
 
-    return np.isin(np.arange(256), list(members))
+    return np.array([int.from_bytes(chr(space).encode()) for space in WIDE_SPACES], np.uint32)
