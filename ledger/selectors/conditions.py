@@ -15,6 +15,7 @@ from assayline.schemas.formats import Data
 from assayline.schemas.record_columns import RecordRows
 
 if TYPE_CHECKING:
+    import duckdb
     import numpy as np
     import pyarrow
     from numpy.typing import NDArray
@@ -44,6 +45,7 @@ class Conditions:
         self._queries: list[str] = []
         self._streamed: dict[int, tuple[int, int | None]] = {}
         """For each condition that one record decides, its query and that of its scope."""
+        self._statements: dict[tuple[int, ...], duckdb.Statement] = {}
         self._lock = threading.Lock()
         if conditions:
             self._connection = connect(small=True)
@@ -128,10 +130,9 @@ class Conditions:
         import duckdb
         import numpy as np
 
-        select = ", ".join(f"{self._queries[query]} AS s{query}" for query in queries)
         try:
             self._connection.register("batch", table)
-            result = self._connection.execute(f"SELECT {select} FROM batch").fetchnumpy()
+            result = self._connection.execute(self._statement(tuple(queries))).fetchnumpy()
         except (duckdb.FatalException, duckdb.InterruptException):
             raise
         except duckdb.Error:
@@ -150,6 +151,12 @@ class Conditions:
                 answers[query] = column
                 if (mask := getattr(column, "mask", None)) is not None:
                     np.putmask(answers[query], mask, NULL)
+
+    def _statement(self, queries: tuple[int, ...]) -> "duckdb.Statement":
+        if queries not in self._statements:
+            select = ", ".join(f"{self._queries[query]} AS s{query}" for query in queries)
+            (self._statements[queries],) = self._connection.extract_statements(f"SELECT {select} FROM batch")
+        return self._statements[queries]
 
     def over_corpus(self, batches: Iterable[Sequence[Data]], only: Sequence[int] | None = None) -> "States":
         """Like `states` for all the batches together, which subqueries see as the table `meta`.
