@@ -15,6 +15,7 @@ ALL = [
     "dashboard",
     "scale",
     "commands",
+    "features",
     "ledger",
     "history",
     "simulation",
