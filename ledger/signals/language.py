@@ -23,13 +23,19 @@ class LanguageModel(Protocol):
 
 @cache
 def identifier() -> LanguageModel:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    from py3langid.langid import MODEL_FILE
 
-    return cast(LanguageModel, LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True))
+    from assayline.ledger.signals.language_model import CompiledIdentifier
+
+    return cast(LanguageModel, CompiledIdentifier.from_model_file(MODEL_FILE, norm_probs=True))
 
 
 def _telling(text: str) -> str | None:
-    return text if len(_NOT_LETTERS.sub("", text).encode(errors="replace")) >= _FEWEST_BYTES else None
+    # The start of nearly every text has letters enough.
+    for part in (text[: 3 * _FEWEST_BYTES], text):
+        if len(_NOT_LETTERS.sub("", part).encode(errors="replace")) >= _FEWEST_BYTES:
+            return text
+    return None
 
 
 def prose_in(text: str) -> str | None:
