@@ -31,6 +31,8 @@ def media_of(kind: str, value: Any) -> Media:
 
 
 def attached_to(data: Data) -> tuple[Media, ...]:
+    if MEDIA_FIELDS.keys().isdisjoint(data):
+        return ()
     media = []
     for name, kind in MEDIA_FIELDS.items():
         if value := decoded(data.get(name)):

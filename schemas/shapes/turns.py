@@ -142,12 +142,15 @@ def _is_part(value: Any) -> bool:
 
 
 def _with_extras(turn: Turn, message: dict[str, Any], where: str, has_content: bool) -> Turn:
-    calls = calls_of(message.get("tool_calls") or message.get("function_call") or [])
+    calls = calls_of(given) if (given := message.get("tool_calls") or message.get("function_call")) else ()
     reasoning = first_of(message, "reasoning_content", "reasoning", "thinking")
     if not (has_content or calls or reasoning) and {"content", "value"}.isdisjoint(message):
         raise BadRecord(f"{where} has no content, only {', '.join(list(message)[:10])[:200]}")
-    return turn._replace(
+    return Turn(
+        turn.role,
+        turn.text,
         calls=calls or turn.calls,
+        cut_off=turn.cut_off,
         media=turn.media + attached_to(message),
         is_error=message.get("is_error") is True or bool(message.get("error")) or message.get("status") == "error",
         reasoning=as_text(message[reasoning]) if reasoning and message[reasoning] else turn.reasoning,
@@ -203,6 +206,8 @@ def _turn(role: str, parts: list[Any], where: str, start: int) -> Turn:
         else:
             raise BadRecord(f"{here} is a part of the type {str(kind)[:50]!r}, which Assayline cannot read")
     turn = said(role, "\n".join(texts))
+    if not (reasoning or calls or media):
+        return turn
     thought = "\n".join(filter(None, reasoning)) or turn.reasoning
     return turn._replace(calls=tuple(calls) or turn.calls, media=tuple(media), reasoning=thought)
 

@@ -6,7 +6,7 @@ import orjson
 
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.formats import Data
-from assayline.schemas.json_values import kind_of, too_deep
+from assayline.schemas.json_values import MAX_DEPTH, kind_of, too_deep
 
 
 def first_of(data: Data, *names: str) -> str | None:
@@ -37,7 +37,7 @@ def decoded(value: Any) -> Any:
             inner = orjson.loads(value)
         except orjson.JSONDecodeError:
             return value
-        return value if too_deep(inner) else inner
+        return value if value.count("[") + value.count("{") >= MAX_DEPTH and too_deep(inner) else inner
     return value
 
 
@@ -46,7 +46,7 @@ def unpadded(value: Any) -> Any:
     if type(value) is list:
         return [unpadded(item) for item in value]
     if type(value) is dict:
-        return {name: unpadded(held) for name, held in value.items() if held is not None}
+        return {name: held if type(held) is str else unpadded(held) for name, held in value.items() if held is not None}
     return value
 
 

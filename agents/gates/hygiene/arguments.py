@@ -5,6 +5,7 @@ budget. Those that would backtrack, or compare every two items, are replaced.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from pydantic_core import SchemaError
 from referencing import Registry
 
 from assayline.agents.gates.hygiene.fault import head, tail
+from assayline.agents.gates.hygiene.plain_schemas import NotPlain, steps_of, steps_to_clear
 from assayline.ledger.signals.linear import finder
 from assayline.schemas.errors import BadRecord
 
@@ -78,6 +80,9 @@ def misfit(arguments: JsonValue, schema: JsonValue, budget: StepBudget) -> str |
         written = orjson.dumps(schema)
         build = _validator if len(written) <= _LARGEST_KEPT else _validator.__wrapped__
         validator = budget.validators[id(schema)] = build(written)
+    with suppress(NotPlain):
+        budget.spend(steps_to_clear(arguments, validator.schema, _STANDARD))
+        return None
     _budget.set(budget)
     try:
         error = next(validator.iter_errors(arguments), None)
@@ -171,7 +176,7 @@ def _bounded(name: str, keyword: _Keyword) -> _Keyword:
 
     def check(validator: Any, value: Any, instance: Any, schema: Any) -> Iterator[ValidationError]:
         budget = _budget.get()
-        budget.spend(1 + _breadth(value) + _breadth(instance) + len(schema) // 4)
+        budget.spend(steps_of(value, instance, schema))
         if kinds and type(value) not in kinds:
             return
         try:
@@ -185,10 +190,6 @@ def _bounded(name: str, keyword: _Keyword) -> _Keyword:
             return
 
     return check
-
-
-def _breadth(value: object) -> int:
-    return len(value) // 2 if isinstance(value, list | dict) else 0
 
 
 _OURS: dict[str, _Keyword] = {
