@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from assayline.agents.gates.novelty.hashing import Prepared
 from assayline.agents.gates.novelty.kept import KeptAnswer
-from assayline.agents.gates.novelty.words import content_words, hash_of, spelt_out
-from assayline.agents.gates.tokens import tokens_of
+from assayline.agents.gates.novelty.words import content_words, hash_of, share_a_word, spelt_out
+from assayline.agents.gates.tokens import spaced
+from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example, ToolCall, Turn
 
 PLACES = 48
@@ -26,6 +27,7 @@ _MAX_GRAMS = 2048
 _SHORT_TOKENS = 12
 _VERDICTS = frozenset(content_words("yes no not true false correct incorrect right wrong answer final option boxed"))
 _NUMBER = re.compile(r"[-\d](?:(?<=\d)|(?<![\w)]-)(?=\d))\d*(?:[.,]\d+)*")
+_has_a_digit = finder(r"\d")
 _FACTORS = np.array([hash_of(str(place)) | 1 for place in range(PLACES)], np.uint64)[:, None]
 _HALF = np.uint64(32)
 _PLACE_NUMBERS = np.arange(PLACES, dtype=np.uint64) << _HALF
@@ -42,11 +44,11 @@ def answer_of(example: Example) -> KeptAnswer | None:
     reply, rejected = _said(turns[asked:]), _said(example.rejected or ())
     calls = [_call(call) for turn in (*turns, *(example.rejected or ())) for call in turn.calls]
     exact = [str(example.label), str(example.rejected is None), *calls, *_numbers(reply), "", *_numbers(rejected)]
-    tokens = tokens_of(reply)
-    sides = _sketch(tokens_of(_said(turns[:asked]))), _sketch(tokens_of(rejected))
+    tokens = spaced(reply).split()
+    sides = _sketch(spaced(_said(turns[:asked])).split()), _sketch(spaced(rejected).split())
     if len(tokens) <= _SHORT_TOKENS and len(set(content_words(reply)) - _VERDICTS) <= 2:
         return KeptAnswer(hash_of(*exact, *(spelt_out(reply) or [reply.strip()])), "", *sides, False)
-    on_topic = not set(content_words(example.request[-2000:])).isdisjoint(content_words(reply[:300]))
+    on_topic = share_a_word(example.request[-2000:], reply[:300])
     return KeptAnswer(hash_of(*exact), _sketch(tokens), *sides, on_topic)
 
 
@@ -73,10 +75,10 @@ def _values(sketch: str) -> NDArray[np.uint32]:
     return np.frombuffer(b64decode(sketch), "<u4")
 
 
-def _sketch(tokens: Sequence[str]) -> str:
+def _sketch(tokens: Sequence[bytes]) -> str:
     if not tokens:
         return ""
-    hashes = np.fromiter(map(crc32, map(str.encode, ["", *tokens, ""])), np.uint64, len(tokens) + 2)
+    hashes = np.fromiter(map(crc32, [b"", *tokens, b""]), np.uint64, len(tokens) + 2)
     grams = _stirred(hashes[:-1] << _HALF | hashes[1:])
     if len(grams) > _MAX_GRAMS:
         grams = np.unique(grams)[:_MAX_GRAMS]
@@ -102,5 +104,5 @@ def _call(call: ToolCall) -> str:
 
 def _numbers(text: str) -> list[str]:
     """Those that it has, and then the last, which is most often its result."""
-    numbers = _NUMBER.findall(text)
+    numbers = _NUMBER.findall(text) if _has_a_digit(text) else []
     return [*sorted(set(numbers)), *numbers[-1:]]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 import xxhash
@@ -19,11 +20,16 @@ _FILLER = frozenset(
     get return returns compute calculate determine need want like help using use""".split()  # noqa: SIM905
 )
 # Chinese is compared character by character, so its words of courtesy are taken out whole.
-_COURTESY = re.compile(r"(?<!\w)(?:请问|请你|请(?![假求柬客教帖愿])|你好|您好|谢谢)|帮我|告诉我|一下(?!子)")
+_COURTESY = re.compile(
+    r"请(?<!\w.)(?:[问你]|(?![假求柬客教帖愿]))|你(?<!\w.)好|您(?<!\w.)好|谢(?<!\w.)谢|帮我|告诉我|一下(?!子)"
+)
 _SIGNS = {"+": "plus", "*": "times", "×": "times", "/": "over", "÷": "over", "^": "power", "<": "less", ">": "more"}
 _SIGNS |= {"#": "sharp", "%": "percent", "-": "minus", "−": "minus"}
 # Elsewhere these marks are hyphens, bullets, headings and tags.
-_SIGN = re.compile(r"[+×÷^%−]|#(?<=\w#)|-(?=\d)|[-*/<>](?<=\w .)(?= \w)|[*/<>](?<=[\d)].)(?=[\w(])|-(?<=\b\w-)(?=\w\b)")
+_SIGN = re.compile(
+    r"[-+×÷^%−#*/<>]"  # A pattern that opens with one class is searched for much faster.
+    r"(?:(?<=[+×÷^%−])|(?<=\w#)|(?<=-)(?=\d)|(?<=\w [-*/<>])(?= \w)|(?<=[\d)][*/<>])(?=[\w(])|(?<=\b\w-)(?=\w\b))"
+)
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])")
 _NAME = re.compile(r"(?<![.?!:\n] )(?<![\nA-Za-z])(?<!^)[A-Z][A-Za-z]*|\d+")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ied|ing|es|ed|e|y|(?<!s)s)$")
@@ -40,8 +46,17 @@ def spelt_out(text: str) -> list[str]:
 
 def content_words(text: str) -> list[str]:
     """In order, and without their English endings. In other languages every word counts, but for Chinese courtesies."""
-    text = text if text.isascii() else _COURTESY.sub(" ", text)
-    return [_stem(token) for token in spelt_out(text) if token not in _FILLER]
+    return list(map(_stem, _unstemmed(text)))
+
+
+def share_a_word(ours: str, theirs: str) -> bool:
+    """Whether they have one of their `content_words` in common."""
+    first, second = set(_unstemmed(ours)), set(_unstemmed(theirs))
+    return not (first.isdisjoint(second) and set(map(_stem, first)).isdisjoint(map(_stem, second)))
+
+
+def _unstemmed(text: str) -> Iterable[str]:
+    return filterfalse(_FILLER.__contains__, spelt_out(text if text.isascii() else _COURTESY.sub(" ", text)))
 
 
 @lru_cache(1 << 14)

@@ -9,7 +9,7 @@ import pytest
 
 from assayline.agents.gates.novelty.gate import Novelty, compared_text
 from assayline.agents.gates.novelty.jit import Engine
-from assayline.agents.gates.tokens import tokens_of
+from assayline.agents.gates.tokens import fold, token_pattern, tokens_of
 from assayline.schemas.config.pipeline import load_config
 from assayline.schemas.config.text_gates import NoveltyConfig
 from assayline.schemas.errors import BadRecord, UserError
@@ -35,6 +35,13 @@ def admitted(texts, **settings):
 )
 def test_tokens(text, tokens):
     assert tokens_of(text) == tokens
+
+
+def test_tokens_are_those_of_the_token_pattern():
+    chance, usual = random.Random(0), "abcXYZ019 \n_-’éİßж漢字かก\u0301\xa0\u2028\x1c\x85ﬁ½😀\ud800"
+    for _ in range(3000):
+        text = "".join(chance.choices([*usual, *map(chr, chance.sample(range(0x1FFFF), 6))], k=chance.randrange(30)))
+        assert tokens_of(text) == token_pattern().findall(fold(text)), ascii(text)
 
 
 @pytest.mark.parametrize(
