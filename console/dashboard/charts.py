@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from assayline.console.views.numbers import clock, page_interval, page_percent, words
@@ -15,6 +16,8 @@ from assayline.schemas.verdict import ROUTES
 MOST_CRAWLS = 240
 """More would be thinner than the eye can tell apart."""
 _LEAST_SLOTS = 12
+_KEPT = 2**15
+"""How many heights are remembered. Few bars change from one page to the next."""
 _CRAWL_STYLES = ("worst", "rate", "open", "alarm", "acknowledged", "mass", "alarm mass", "acknowledged mass", "none")
 """In the order of drawing."""
 
@@ -94,7 +97,8 @@ def by_crawl(
 
 def _limit(crawl: CrawlFigures) -> float | None:
     """The guard has two limits, and going over the lower is an incident."""
-    return min((limit for limit in (crawl["limit"], crawl["reference_limit"]) if limit is not None), default=None)
+    own, reference = crawl["limit"], crawl["reference_limit"]
+    return reference if own is None else own if reference is None else min(own, reference)
 
 
 def _limit_share(crawl: CrawlFigures, size: CrawlReport | None) -> float | None:
@@ -136,16 +140,23 @@ def _round_up(value: float) -> float:
 def _bars(bars: Iterable[tuple[int, float, float]], top: float) -> str:
     """Each is a slot, and the values at its foot and its head."""
     return "".join(
-        f"M{at}.1 {100 - 100 * foot / top:.1f}V{100 - 100 * head / top:.1f}h.8V{100 - 100 * foot / top:.1f}z"
-        for at, foot, head in bars
-        if head > foot
+        [
+            f"M{at}.1 {(base := _height(foot, top))}V{_height(head, top)}h.8V{base}z"
+            for at, foot, head in bars
+            if head > foot
+        ]
     )
 
 
 def _steps(levels: Sequence[float | None], top: float) -> str:
     """A line with gaps where there is no level. A level above the top runs outside the picture."""
     return "".join(
-        f"{'L' if at and levels[at - 1] is not None else 'M'}{at} {max(-9, 100 - 100 * level / top):.1f}h1"
+        f"{'L' if at and levels[at - 1] is not None else 'M'}{at} {_height(level, top)}h1"
         for at, level in enumerate(levels)
         if level is not None
     )
+
+
+@lru_cache(_KEPT)
+def _height(value: float, top: float) -> str:
+    return f"{max(-9, 100 - 100 * value / top):.1f}"

@@ -31,6 +31,7 @@ class _Finding:
         self.crawls = list(self.figures["crawls"])
         self.worst = self.figures["peak_crawl"] if len(self.crawls) > 1 else None
         self._sizes = ledger["crawls"]
+        self._drawn: _Stretch | None = None
         self._incidents = {
             incident["crawl"]: incident
             for incident in ledger["incidents"]
@@ -59,15 +60,36 @@ class _Finding:
         return {name: self.crawls[end - 1] if end < len(self.crawls) else "" for name, end in ends.items()}
 
     def _stretch(self, end: int, chart_id: str) -> _Stretch:
+        if (drawn := self._drawn) and (drawn.end, drawn.chart.id) == (end, chart_id):
+            return drawn
         start = max(0, end - MOST_CRAWLS)
         crawls = [(crawl, self.figures["crawls"][crawl]) for crawl in self.crawls[start:end]]
-        return _Stretch(start, end, charts.by_crawl(chart_id, crawls, self._sizes, self._incidents, self.worst))
+        chart = charts.by_crawl(chart_id, crawls, self._sizes, self._incidents, self.worst)
+        self._drawn = drawn = _Stretch(start, end, chart)
+        return drawn
+
+
+class _Findings:
+    """Those of the last ledger that was shown, since the rate and the lag change the page more often than it does."""
+
+    def __init__(self) -> None:
+        self._last: tuple[LedgerReport, list[_Finding]] | None = None
+
+    def of(self, ledger: LedgerReport) -> list[_Finding]:
+        """Findings with an open incident come first."""
+        if (last := self._last) is None or last[0] is not ledger:
+            found = (_Finding(id, ledger) for id in ledger["findings"])
+            self._last = last = ledger, sorted(found, key=lambda row: not row.open_incidents)
+        return last[1]
+
+
+_findings = _Findings()
 
 
 def context(view: View, choice: Viewing) -> dict[str, object]:
-    """What `findings.html` and `incidents.html` need. Findings with an open incident come first."""
+    """What `findings.html` and `incidents.html` need."""
     ledger = view.ledger
-    findings = sorted((_Finding(id, ledger) for id in ledger["findings"]), key=lambda row: not row.open_incidents)
+    findings = _findings.of(ledger)
     masses = [finding.figures["mass"]["high"] for finding in findings if finding.figures["mass"]]
     return {
         "findings": findings,

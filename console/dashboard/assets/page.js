@@ -42,7 +42,11 @@ function show(fresh) {
   const scrolls = (box) => box.scrollHeight > box.clientHeight && getComputedStyle(box).overflowY !== "visible";
   const boxes = [...[...main.querySelectorAll("*")].filter(scrolls), document.scrollingElement];
   const held = [holdFocus(), holdSelection(), ...boxes.filter((box) => box.scrollTop).map((box) => holdScroll(box, boxes))];
-  Idiomorph.morph(main, fresh, { callbacks: { beforeAttributeUpdated: (...change) => !isViewers(...change) } });
+  const callbacks = {
+    beforeNodeMorphed: (old, node) => !old.isEqualNode(node),
+    beforeAttributeUpdated: (...change) => !isViewers(...change),
+  };
+  Idiomorph.morph(main, fresh, { callbacks });
   held.forEach((restore) => restore());
   explainAgain();
 }
@@ -86,7 +90,7 @@ async function follow() {
     else if (lost.hidden) markOld();
     lost.hidden = answered;
   }
-  setTimeout(follow, 300);
+  setTimeout(follow, 200);
 }
 
 if (pause) {

@@ -54,6 +54,35 @@ def test_a_worker_is_running_while_its_report_changes_whatever_its_clock(monkeyp
     assert list(running) == ["slow clock"]
 
 
+@pytest.mark.parametrize(
+    ("seconds", "cpu_seconds", "status"),
+    [(15, 15, "ok"), (15, 6, "ok"), (4, 0, "ok"), (6, 0, "broken"), (15, 1, "broken"), (26, 26, "broken")],
+)
+def test_working_out_a_burst_of_runs_is_not_broken_but_waiting_for_a_server_is(
+    monkeypatch, seconds, cpu_seconds, status
+):
+    clock, seen = SimpleNamespace(wall=1000, cpu=0), []
+    wall, cpu = lambda: clock.wall, lambda: clock.cpu
+    monkeypatch.setattr(watch, "time", SimpleNamespace(time=wall, monotonic=wall, process_time=cpu, thread_time=cpu))
+
+    def current():
+        problem = reading.problem()
+        return health(EMPTY._replace(workers={"a": WORKING}, blind={LEDGER: problem} if problem else {})).status
+
+    def read():
+        if reading.read_at:
+            clock.wall, clock.cpu = clock.wall + seconds, clock.cpu + cpu_seconds
+            seen.append(current())
+
+    reading = watch.Reading(LEDGER, read, None, patience=5)
+    reading.refresh()
+    reading.refresh()
+    assert seen == [status]
+    # The pause after a long read is as long as two of them.
+    clock.wall += 2 * cpu_seconds
+    assert current() == "ok"
+
+
 def test_alert_rules_name_metrics_that_exist():
     rules = yaml.safe_load((Path(__file__).parents[3] / "infra/alerts.yaml").read_text())["groups"][0]["rules"]
     named = {name for rule in rules for name in re.findall(r"assayline_\w+", rule["expr"])}
