@@ -40,6 +40,8 @@ _READINGS = {
     ("texts", "size"): "len({0})",
     ("texts", "texts"): "{0}",
 }
+_PLAIN = {("text", "text"), ("integer", "number"), ("integer", "integer"), ("float", "number"), ("bool", "bool")}
+_FLAT = {"text", "integer", "float", "bool"}
 _NEVER_FAIL = {"~~", "!~~", "~~*", "!~~*", "lower", "length", "contains", "starts_with", "ends_with"}
 _VIRTUAL = {"file_index", "file_row_number"}
 Clause = tuple[str, ...]
@@ -152,6 +154,20 @@ class Columns:
         if field.kind == "present":
             return f"nullif({sql} IS NOT NULL, false)"
         raise NotColumnar(f"a column of {family} is read as {field.kind}")
+
+    def plain(self, field: Field, exact: int = 0) -> str | None:
+        """The column at the top level whose values are the field's own, if there is one."""
+        sql, family = self._column(field.path, exact)
+        for column in self._schema:
+            if quoted(column.name) == sql and (family, field.kind) in _PLAIN and column.type != pa.uint64():
+                return str(column.name)
+        return None
+
+    def flat_sources(self, sql: str) -> list[str] | None:
+        """The columns that this SQL may read; None unless Arrow and DuckDB plainly read each the same."""
+        read = [column for column in self._schema if quoted(column.name) in sql]
+        is_flat = (_family(column.type) in _FLAT and column.type != pa.string_view() for column in read)
+        return [column.name for column in read] if all(is_flat) else None
 
     def name(self, field: str) -> str:
         """The record's `id`, `crawl` or `run_id`."""

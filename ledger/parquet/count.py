@@ -5,8 +5,10 @@ that is plain; for any other, `NotColumnar` sends the caller to the path that re
 """
 
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
 
@@ -25,11 +27,13 @@ from assayline.ledger.log.sampling import CONTROL, READABLE, SIZES, Hit
 from assayline.ledger.log.sums import HOST_BUCKETS, Outcome, Tally, bucket_of
 from assayline.ledger.parquet.columns import Clause, Columns, NotColumnar, all_of, falsity, host
 from assayline.ledger.parquet.shortlist import Shortlist
+from assayline.ledger.parquet.sieve import sieve_for
+from assayline.ledger.parquet.sifting import WEIGHT, Sifter, Stretch, stretches
 from assayline.ledger.selectors.fields import Field
 from assayline.ledger.selectors.marking import Selectors
 from assayline.ledger.selectors.marks import HIT, MISS, Marks
 from assayline.ledger.selectors.rewrite import HOST_COLUMN, host_sql, typed, with_host_column
-from assayline.ledger.selectors.sql import connect, literal, quoted, with_corpus
+from assayline.ledger.selectors.sql import connect, literal, parse, quoted, with_corpus
 from assayline.ledger.selectors.words import count_words
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord
@@ -37,6 +41,7 @@ from assayline.schemas.events import encode, encode_split
 from assayline.schemas.record import DEFAULT, MAX_NAME, Parser
 
 _BATCH = 2**16
+_THREADS = min(os.cpu_count() or 1, 8)
 _LONG_ROW = 2**16
 _PLACE = "(file_index::BIGINT << 40) + file_row_number"
 _PER_NUMBER = 31
@@ -46,15 +51,18 @@ GroupKey = tuple[str, str, bool]
 
 
 class ParquetCount:
-    """Most rows have the same states. One query counts all rows, and one more returns only the unusual ones."""
+    """Most rows have the same states. One query counts all rows, and one more returns only the unusual ones.
+
+    Where the selectors allow a sieve, Arrow reads the files and that query sees only the rows that pass it.
+    """
 
     def __init__(self, files: Sequence[str], config: Config, selectors: Selectors, sample: bool, spill: str) -> None:
-        self._config, self._selectors, self._sample = config, selectors, sample
+        self._files, self._config, self._selectors, self._sample = files, config, selectors, sample
         columns = Columns(files, config)
         if any(map(_has_long_rows, files)):
             raise NotColumnar("the rows are too long to hold thousands at a time")
         self._source = f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning = false)"
-        self._connection = connect(threads=min(os.cpu_count() or 1, 8), files=files, spill=spill, ordered=False)
+        self._connection = connect(threads=_THREADS, files=files, spill=spill, ordered=False)
         self._connection.create_function("count_words", _count_words, ["VARCHAR"], "BIGINT", type=PythonUDFType.ARROW)
         self._keys = {"crawl": columns.name("crawl"), "run": columns.name("run_id"), "bare": "false"}
         if sample:
@@ -67,10 +75,10 @@ class ParquetCount:
         select = [
             *(f"{columns.field(field)} AS {field.name}" for field in sorted(fields, key=repr)),
             *(f"{sql} AS {name}" for name, sql in self._keys.items()),
-            f"{_PLACE} AS place",
         ]
-        rows = f"SELECT *, {host(columns)} AS {HOST_COLUMN} FROM (SELECT {', '.join(select)} FROM {self._source})"
-        self._with = with_corpus(rows)
+        rows = f"SELECT *, {host(columns)} AS {HOST_COLUMN} FROM (SELECT {', '.join(select)}"
+        self._with = with_corpus(f"{rows}, {_PLACE} AS place, 1 AS weight FROM {self._source})")
+        self._with_sifted = with_corpus(f"{rows}, {WEIGHT} AS weight FROM sifted)")
         self._words = f"greatest(0, {words.sql})" if counts_words else None
         self._states = [
             sql if condition.has_subquery else with_host_column(sql)
@@ -82,19 +90,37 @@ class ParquetCount:
         self._chosen: dict[int, Hit] = {}
         self._marks: dict[tuple[int, ...], Marks] = {}
         self._tally = Tally()
+        self._lock = threading.Lock()
+        self._sifter = None if sample else self._sifter_for(columns, ", ".join(select))
         self.records = 0
+
+    def _sifter_for(self, columns: Columns, select: str) -> Sifter | None:
+        conditions, sources = self._selectors.conditions, columns.flat_sources(select)
+        if not sources or any(self._falsity(place) is None for place in range(len(conditions.typed))):
+            return None
+        plain = {field.name: column for field in conditions.fields if (column := columns.plain(field))}
+        sieve = sieve_for([parse(condition.sql) for condition in conditions.typed], plain)
+        crawl = columns.plain(Field(("crawl",), "text"), exact=1) if self._keys["run"].startswith("NULL") else None
+        return Sifter(sieve, sources, crawl) if sieve else None
+
+    def _falsity(self, place: int) -> list[Clause] | None:
+        """None for a selector that has a scope, or could raise an error."""
+        condition = self._selectors.conditions.typed[place]
+        return None if self._states[place].startswith("CASE") else falsity(with_host_column(condition.sql))
 
     def count(self, now: float, show: Callable[[int, float | None], None]) -> list[bytes]:
         try:
-            self._count_all()
             show(0, None)
             usual = self._usual()
-            reader = self._connection.sql(self._unusual_rows(usual)).to_arrow_reader(_BATCH)
-            for batch in reader:
-                self._take(batch)
-                done = max(0.0, self._connection.query_progress() / 100)
-                show(int(done * self.records), done or None)
-            self._keep_sample()
+            if self._sifter and set(usual) == {MISS}:
+                self._count_sifted(self._sifter, self._unusual_rows(usual), show)
+            else:
+                self._count_all()
+                for batch in self._connection.sql(f"{self._with} {self._unusual_rows(usual)}").to_arrow_reader(_BATCH):
+                    self._take(batch)
+                    done = max(0.0, self._connection.query_progress() / 100)
+                    show(int(done * self.records), done or None)
+                self._keep_sample()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise NotColumnar(str(error)) from None
         marks = self._selectors.marks_for("".join(map(str, usual)))
@@ -107,6 +133,29 @@ class ParquetCount:
         ]
         return [*encode_split(sums, lambda part: encode("clustering", sums=part)), *self._tally.events(now)]
 
+    def _count_sifted(self, sifter: Sifter, query: str, show: Callable[[int, float | None], None]) -> None:
+        def count(stretch: Stretch) -> int:
+            for rows, crawls in sifter.sifted(stretch):
+                with self._lock:
+                    for crawl, size in crawls.items():
+                        self._note(crawl, None, False, size)
+                    self._connection.register("sifted", rows)
+                    for batch in self._connection.sql(f"{self._with_sifted} {query}").to_arrow_reader(_BATCH):
+                        self._take(batch)
+            return stretch.rows
+
+        if not sifter.crawl:
+            self._count_all()
+        parts, done = [stretch for file in self._files for stretch in stretches(file)], 0
+        total = sum(stretch.rows for stretch in parts)
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            for rows in pool.map(count, parts):
+                done += rows
+                show(done, done / total)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def _count_all(self) -> None:
         # A key that is the same in every row would still be hashed for every row.
         keys = ", ".join(name for name, sql in self._keys.items() if not sql.startswith(("NULL::VARCHAR", "false")))
@@ -115,12 +164,18 @@ class ParquetCount:
         rows = f"(SELECT *, {self._words or 0} AS words FROM meta)"
         query = f"{self._with} SELECT {shown}, {sums} FROM {rows} GROUP BY {keys or '()'}"
         for crawl, run, bare, count, total, most in self._connection.execute(query).fetchall():
-            if max(len(crawl or ""), len(run or "")) > MAX_NAME or (most or 0) > MAX_WORDS:
-                raise NotColumnar("a value is out of range")
-            rest = self._rest[crawl or DEFAULT, run or DEFAULT, bare]
-            rest[0] += count
-            rest[1] += total or 0
-            self.records += count
+            if (most or 0) > MAX_WORDS:
+                raise NotColumnar("a count of words is out of range")
+            self._note(crawl, run, bare, count, total or 0)
+
+    def _note(self, crawl: str | None, run: str | None, bare: bool, count: int, words: int = 0) -> None:
+        """Counts rows as usual ones, until `_take` says otherwise."""
+        if max(len(crawl or ""), len(run or "")) > MAX_NAME:
+            raise NotColumnar("a name is too long")
+        rest = self._rest[crawl or DEFAULT, run or DEFAULT, bare]
+        rest[0] += count
+        rest[1] += words
+        self.records += count
 
     def _usual(self) -> list[int]:
         """Each selector's commonest state other than a hit, going by the first rows. It bears only on speed."""
@@ -134,17 +189,15 @@ class ParquetCount:
         return usual
 
     def _unusual_rows(self, usual: list[int]) -> str:
-        conditions = self._selectors.conditions
         tests: list[Clause] = []
-        for condition, state_sql, state in zip(conditions.typed, self._states, usual, strict=True):
-            plain = (
-                falsity(with_host_column(condition.sql)) if state == MISS and not state_sql.startswith("CASE") else None
-            )
+        for place, (state_sql, state) in enumerate(zip(self._states, usual, strict=True)):
+            plain = self._falsity(place) if state == MISS else None
             tests += plain or [(f"{state_sql} = {state}",)]
         select = ["crawl, run, bare", f"{HOST_COLUMN} AS host", f"{self._words or 0}::BIGINT AS words"]
         for start in range(0, len(usual), _PER_NUMBER):
             states = self._states[start : start + _PER_NUMBER]
             select.append(" | ".join(f"(({sql})::BIGINT << {2 * at})" for at, sql in enumerate(states)))
+        select.append("weight")
         if self._sample:
             hash = _hash_sql(self._config.ledger.salt)
             readable = sum(count for (_, _, bare), (count, _) in self._rest.items() if not bare)
@@ -154,7 +207,7 @@ class ParquetCount:
             select.append(f"place, {hash} AS hash, {control} AS control")
         # Inside CASE, DuckDB stops at a row's first failing test and leaves the filter out of the file scan.
         where = f"CASE WHEN {all_of(tests)} THEN 0 ELSE 1 END = 1"
-        return f"{self._with} SELECT {', '.join(select)} FROM meta WHERE {where}"
+        return f"SELECT {', '.join(select)} FROM meta WHERE {where}"
 
     def _take(self, batch: pa.RecordBatch) -> None:
         numbers = batch.columns[5 : 5 + -(-len(self._selectors.findings) // _PER_NUMBER)]
@@ -171,7 +224,8 @@ class ParquetCount:
         hosts = pc.dictionary_encode(batch["host"], "encode")
         buckets = np.array([HOST_BUCKETS if name is None else bucket_of(name) for name in hosts.dictionary.to_pylist()])
         cells = groups * (HOST_BUCKETS + 1) + buckets[hosts.indices.to_numpy()]
-        counts = np.bincount(cells, minlength=size * (HOST_BUCKETS + 1)).reshape(size, -1)
+        weights = np.bincount(cells, batch["weight"].to_numpy(), size * (HOST_BUCKETS + 1))
+        counts = weights.astype(np.int64).reshape(size, -1)
         words = np.bincount(groups, batch["words"].to_numpy(), size).astype(np.int64).tolist()
         described = []
         for number, (crawl, run, bare, *states) in enumerate(
