@@ -1,5 +1,6 @@
 """The `assayline` command."""
 
+import gc
 import io
 import os
 import resource
@@ -24,6 +25,7 @@ from assayline.console.commands import (
     serve,
     stack,
 )
+from assayline.schemas import field_help
 from assayline.schemas.errors import UserError
 
 _OPEN_FILES = 65_536
@@ -60,6 +62,7 @@ def _before_any_command(
 def main() -> None:
     # We multiply no matrices, and OpenBLAS would start a spinning thread for each core when numpy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    field_help.is_read = False
     memory.tune()
     _allow_sockets()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -72,6 +75,9 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+    finally:
+        # Python would otherwise search every imported object for cycles, several times, on its way out.
+        gc.freeze()
 
 
 def _allow_sockets() -> None:

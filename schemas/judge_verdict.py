@@ -4,12 +4,14 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from assayline.schemas import field_help
+
 Bucket = Literal["unanimous_compliant", "unanimous_noncompliant", "nonunanimous", "screened_compliant"]
 BUCKETS: tuple[Bucket, ...] = get_args(Bucket)
 
 
 class _Stored(BaseModel):
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=field_help.is_read, defer_build=True)
 
 
 class Vote(_Stored):

@@ -10,6 +10,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from assayline.schemas import field_help
 from assayline.schemas.judge_verdict import Bucket, JudgeVerdict
 
 VERSION = 1
@@ -163,7 +164,7 @@ class VerdictDict(TypedDict):
 class Stored(BaseModel):
     """A model of something stored. It keeps keys that it does not know."""
 
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=field_help.is_read, defer_build=True)
 
 
 class Reason(Stored):

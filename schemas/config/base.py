@@ -7,13 +7,16 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
+from assayline.schemas import field_help
 from assayline.schemas.errors import UserError
 
 
 class Settings(BaseModel):
     """A part of a file that users write. A docstring under a field is its help in the JSON Schema."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=field_help.is_read, defer_build=True
+    )
 
     operational: ClassVar[frozenset[str]] = frozenset()
     """Fields that change how fast or where work is done, never a verdict. Workers may differ in them."""
