@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from assayline.ledger.parquet.sieve import Cells, Sieve, sift
+from assayline.ledger.parquet.sieve import ColumnBatch, Sieve, sift
 
 WEIGHT = "file_row_number"
 """The column that says how many rows a sifted one stands for. No file that DuckDB counts has one of this name."""
@@ -58,7 +58,7 @@ class Sifter(NamedTuple):
     def sifted(self, stretch: Stretch) -> Iterator[Sifted]:
         kept, size, crawls = list[pa.RecordBatch](), 0, Counter[str | None]()
         for batch in self._batches(stretch):
-            cells = {name: Cells(batch[name]) for name in self.columns}
+            cells = {name: ColumnBatch(batch[name]) for name in self.columns}
             for column in cells.values():
                 column.check_utf8()
             if self.crawl:
