@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from assayline.ledger.selectors.sql import Node, arguments_of
 
-Passes = NDArray[np.bool_]
+RowMask = NDArray[np.bool_]
 _AFFIX_BYTES = 3
 _FEW = 256
 """Once only one row in so many is left, testing another byte of all rows costs more than it saves."""
@@ -34,10 +34,10 @@ class ColumnBatch:
     def __init__(self, column: pa.Array) -> None:
         self._column = column
         self.values = column.dictionary if pa.types.is_dictionary(column.type) else column
-        self.answers: dict[Sieve, Passes] = {}
+        self.answers: dict[Sieve, RowMask] = {}
         """Selectors often share a test."""
 
-    def rows(self, holds: Passes) -> Passes:
+    def rows(self, holds: RowMask) -> RowMask:
         """The rows that have a value for which this holds, or have none."""
         if not len(self.values):
             return np.ones(len(self._column), np.bool_)
@@ -49,7 +49,7 @@ class ColumnBatch:
         return holds | self._unknown if self._unknown is not None else holds
 
     @cached_property
-    def _unknown(self) -> Passes | None:
+    def _unknown(self) -> RowMask | None:
         if pa.types.is_floating(self._column.type):
             return ~np.isfinite(self.numbers)
         return self._column.is_null().to_numpy(False) if self._column.null_count else None
@@ -78,7 +78,7 @@ class ColumnBatch:
     def _starts(self) -> NDArray[np.intp]:
         return self._bytes[0].astype(np.intp)
 
-    def may_have(self, affix: bytes, at_end: bool) -> Passes:
+    def may_have(self, affix: bytes, at_end: bool) -> RowMask:
         """Goes by the affix's innermost bytes, since texts are most alike at their very ends."""
         holds = np.ones(len(self.values), np.bool_)
         if len(holds):
@@ -97,7 +97,7 @@ class _Affix:
     affix: bytes
     at_end: bool
 
-    def rows(self, cells: ColumnBatch) -> Passes:
+    def rows(self, cells: ColumnBatch) -> RowMask:
         return cells.rows(cells.may_have(self.affix, self.at_end))
 
 
@@ -107,7 +107,7 @@ class _Among:
     texts: tuple[str, ...]
     negated: bool
 
-    def rows(self, cells: ColumnBatch) -> Passes:
+    def rows(self, cells: ColumnBatch) -> RowMask:
         found = pc.is_in(cells.values, pa.array(self.texts, cells.values.type)).to_numpy(False)
         return cells.rows(found != self.negated)
 
@@ -119,21 +119,21 @@ class _Compared:
     number: float
     negated: bool
 
-    def rows(self, cells: ColumnBatch) -> Passes:
+    def rows(self, cells: ColumnBatch) -> RowMask:
         holds = self.order(cells.numbers, self.number)
         return cells.rows(~holds if self.negated else holds)
 
 
 @dataclass(frozen=True)
 class _Joined:
-    join: Callable[[Passes, Passes], Passes]
+    join: Callable[[RowMask, RowMask], RowMask]
     parts: tuple["Sieve", ...]
 
 
 Sieve = _Affix | _Among | _Compared | _Joined
 
 
-def sift(sieve: Sieve, batch: Mapping[str, ColumnBatch]) -> Passes:
+def sift(sieve: Sieve, batch: Mapping[str, ColumnBatch]) -> RowMask:
     """The rows that it lets through."""
     if isinstance(sieve, _Joined):
         return reduce(sieve.join, (sift(part, batch) for part in sieve.parts))
