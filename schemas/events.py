@@ -17,7 +17,7 @@ MAX_EVENT_BYTES = 500_000
 EventType = Literal[
     "counts", "samples", "findings", "config", "expect", "close", "clustering", "incident", "withdrawn",
     "alerted", "ack", "repin", "draw", "drawn", "labels", "correction", "erased", "sample_of",
-    "patterns_cleared", "backfilled", "marks", "snapshot",
+    "patterns_cleared", "backfilled", "recounted", "marks", "snapshot",
 ]  # fmt: skip
 T = TypeVar("T")
 
@@ -83,6 +83,25 @@ class BackfilledEvent(TypedDict):
     """How many of the records that a backfill met could not be read, and so are counted on no finding."""
 
     unreadable: int
+
+
+class CrawlPatterns(TypedDict):
+    """The patterns of one crawl that was backfilled without the rest."""
+
+    plan: str
+    records: int
+    hits: int
+    patterns: dict[str, int]
+    """If they add up to less than `hits`, there was no room for the others."""
+    over: list[str]
+    """The plans that its records were counted under before, whose patterns still include them."""
+
+
+class RecountedEvent(TypedDict):
+    """Replaces what is kept of these crawls. A backfill of all records removes it, with null."""
+
+    crawls: dict[str, CrawlPatterns | None]
+    plans: dict[str, str]
 
 
 class ExpectEvent(TypedDict):
@@ -201,6 +220,8 @@ def encode(type: Literal["erased"], **fields: Unpack[ErasedEvent]) -> bytes: ...
 def encode(type: Literal["sample_of"], **fields: Unpack[SampleOfEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["backfilled"], **fields: Unpack[BackfilledEvent]) -> bytes: ...
+@overload
+def encode(type: Literal["recounted"], **fields: Unpack[RecountedEvent]) -> bytes: ...
 @overload
 def encode(type: Literal["snapshot"], **fields: Unpack[SnapshotEvent]) -> bytes: ...
 @overload

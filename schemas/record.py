@@ -99,6 +99,11 @@ def name_in(field: str, value: object) -> str:
     return name
 
 
+def crawl_field(crawl: str) -> str | None:
+    """What SQL gave as the `crawl` of a record whose verdict names this one."""
+    return None if crawl == DEFAULT else crawl
+
+
 class Parser:
     """Turns bytes into a record, or raises `BadRecord`."""
 
@@ -146,7 +151,7 @@ class Parser:
         """A record whose verdict names this crawl. That spares asking SQL for it again."""
         record = self.parse(raw)
         if not self.names_crawl:
-            record.data["crawl"] = None if crawl == DEFAULT else crawl
+            record.data["crawl"] = crawl_field(crawl)
         return record
 
     def maps_these_by_column(self, names: Collection[str]) -> bool:

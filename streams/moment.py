@@ -1,9 +1,11 @@
 """The ledger log and the routes at one moment, such that the one counts exactly the records that the others hold."""
 
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import NamedTuple
 
 from assayline.schemas.verdict import ROUTES
+from assayline.streams.locations import EVERY, Locations, Only
 from assayline.streams.store import Entry, Log, Positions, Store
 
 
@@ -30,8 +32,11 @@ async def moment(store: Store) -> Moment:
     return Moment(starts, ends, frozenset(stamp for stamp in stamps if stamp is not None))
 
 
-async def read_at(store: Store, log: Log, at: Moment) -> AsyncGenerator[list[bytes], None]:
-    async for chunk in store.read(log, at.starts[log], at.ends[log]):
+async def read_at(store: Store, log: Log, at: Moment, only: Only = EVERY) -> AsyncGenerator[list[bytes], None]:
+    """With `only`, it passes over the blocks that hold none of those. Others that lie among them are still given."""
+    needs = only.needs()
+    read = partial((await Locations(store).catch_up()).read, needs=needs) if needs else store.read
+    async for chunk in read(log, at.starts[log], at.ends[log]):
         yield [entry.value for entry in chunk.entries if _stamp(entry) not in at.left_out]
 
 

@@ -1,5 +1,6 @@
 """Counts the findings in a draft, and brings what differs into a ledger. `scan` and `backfill` both do."""
 
+import collections
 import shutil
 import tempfile
 import time
@@ -11,9 +12,9 @@ from typing import NamedTuple
 from assayline.agents.arrivals import Arrivals
 from assayline.console.actions.results import Results, create_results
 from assayline.ledger.crawls import incidents as duties
-from assayline.ledger.labels.reuse import carry_over
+from assayline.ledger.labels.reuse import Carried, carry_over
 from assayline.ledger.log import recount
-from assayline.ledger.log.counting import Countable, Counter
+from assayline.ledger.log.counting import Countable, Counter, NewRecords
 from assayline.ledger.log.recount import WholeTable
 from assayline.ledger.log.sampling import Sampler
 from assayline.ledger.log.sums import Tally
@@ -46,9 +47,13 @@ class Counting:
 
     def add_arrivals(self, batch: Arrivals, hashes: Sequence[int] | None = None) -> None:
         others, built = batch.to_count()
-        self._counter.add_new(others, self._tally, hashes)
-        self._pending += len(batch.entries) - len(built)
+        self.add_new(others, hashes)
         self.add(list(built.values()), hashes and [hashes[place] for place in built])
+
+    def add_new(self, batch: NewRecords, hashes: Sequence[int] | None = None) -> None:
+        """Their samples are written by the next `add`."""
+        self._counter.add_new(batch, self._tally, hashes)
+        self._pending += sum(map(len, batch.groups.values()))
 
     def add(self, batch: Sequence[Countable], hashes: Sequence[int] | None = None) -> None:
         events, texts = self._counter.add(batch, self._tally, hashes)
@@ -97,10 +102,12 @@ def bring_in(
     patterns: Mapping[str, str | None] = {},
     *,
     routes: bool = False,
+    by_crawl: Mapping[str, collections.Counter[str]] | None = None,
 ) -> None:
     """Replaces the counts of `series`, as `old` has them, with the draft's, in one commit with `last`.
 
-    `patterns` are those of drawn records, by key, which the draft's pools may not hold.
+    `patterns` are those of drawn records, by key, which the draft's pools may not hold. A draft of only some crawls
+    comes with the counts of their patterns, `by_crawl`.
     """
     new, now = rows_of(draft), time.time()
     in_pools = recount.sampled(new)
@@ -114,11 +121,11 @@ def bring_in(
         results.call(writer.commit(Writes().add_events(samples[:_EVENTS_AT_ONCE])))
         del samples[:_EVENTS_AT_ONCE]
     draws, drawn, marked = results.cells().read(["draws", "drawn", "erased"])
-    events = [
-        *samples,
-        *recount.drawn_events(draws, drawn, set(series), patterns),
-        *recount.count_events(old, new, series, now, routes=routes, alone=not results.live),
-    ]
+    events = [*samples, *recount.drawn_events(draws, drawn, set(series), patterns)]
+    if by_crawl is None:
+        events += recount.count_events(old, new, series, now, routes=routes, alone=not results.live)
+    else:
+        events += recount.crawl_events(old, new, series, by_crawl, now)
     if unmarked := sorted(erased - marked.keys()):
         events += encode_split(unmarked, lambda part: encode("erased", docs=dict.fromkeys(part)))
     last.texts |= dict.fromkeys(marked.keys() - erased)  # Those that were erased while the texts were written.
@@ -136,14 +143,16 @@ def _erased(results: Results, ids: Mapping[str, str]) -> set[str]:
     return docs | {doc for doc, id in ids.items() if id in named}
 
 
-def settle(results: Results, writer: Writer, counted: Collection[str]) -> list[str]:
+def settle(results: Results, writer: Writer, counted: Collection[str], reuse: bool = True) -> list[str]:
     """Reuses labels and lets the guards read the new counts. Returns what to tell the person.
 
     `counted` are the findings that have gained records. Of another, "0 labels reused" would read as a loss.
+    Without `reuse`, labels wait: those in crawls that are not counted yet would be taken for documents that a
+    selector has shed.
     """
     config, now = results.config, time.time()
-    carried = carry_over(results.cells(), config.ledger.rubric, now)
+    carried = carry_over(results.cells(), config.ledger.rubric, now) if reuse else Carried([], {})
     results.call(writer.commit(Writes().add_events(carried.events)))
     if not results.live:  # A worker does it for a live pipeline.
         results.call(writer.commit(Writes().add_events(duties.due(results.cells(), config, now))))
-    return [f"{id}: {reuse}" for id, reuse in carried.counts.items() if id in counted or reuse.reused]
+    return [f"{id}: {labels}" for id, labels in carried.counts.items() if id in counted or labels.reused]

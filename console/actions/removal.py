@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from assayline.agents.origin import find_origin
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import measuring_config
-from assayline.console.actions.where import Read, Where, readable_fields
+from assayline.console.actions.where import Part, Where
 from assayline.ledger.selectors.marks import HIT, NULL
 from assayline.schemas.config.pipeline import Config, load_config
 from assayline.schemas.envelope import Output
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from assayline.ledger.selectors.marking import Selectors
 
 ESTABLISHED = "established"
-Rereader = Callable[[], Iterable[list[Read]]]
+Rereader = Callable[[], Iterable[Part]]
 """Gives the same records in the same order each time it is called."""
 
 
@@ -84,31 +84,30 @@ class Removal:
         for part, states in self._evaluated(records):
             is_hit = (states == HIT).any(1).tolist()
             self._hits += sum(is_hit)
-            wanted = [read.output for read in part if read.output.verdict["route"] == route]
+            wanted = [output for output in part.outputs if output.verdict["route"] == route]
             chosen = set(map(id, where.keep(wanted) if where else wanted))
-            places = [place for place, read in enumerate(part) if id(read.output) in chosen]
+            places = [place for place, output in enumerate(part.outputs) if id(output) in chosen]
             kept = [place for place in places if not is_hit[place]]
             self._removed += len(places) - len(kept)
             self._kept_with_nulls += int((states[kept] == NULL).any(1).sum())
             for finding, answers in zip(self._findings, states[places].T, strict=True):
                 finding.removed += int((answers == HIT).sum())
                 finding.nulls += int((answers == NULL).sum())
-            yield from (part[place].output for place in kept)
+            yield from (part.outputs[place] for place in kept)
 
-    def _evaluated(self, records: Rereader) -> Iterator[tuple[list[Read], "States"]]:
+    def _evaluated(self, records: Rereader) -> Iterator[tuple[Part, "States"]]:
         """Each part, with a row of states for each record. One that cannot be read gives NULL."""
-        import numpy as np
-
         conditions, done = self._selectors.conditions, 0
         if self._whole:
             answers = conditions.over_corpus(map(_rows, records()), self._whole)
         for part in records():
-            found = conditions.states(readable_fields(part))
+            states = conditions.states(part.fields)
             if self._whole:
-                found[:, self._whole] = answers[done : done + len(found)]
-            done += len(found)
-            states = np.full((len(part), len(self._findings)), NULL, np.uint8)
-            states[np.array([read.data is not None for read in part], bool)] = found
+                readable = _readable(part)
+                for column, place in enumerate(self._whole):
+                    states[readable, place] = answers[done : done + len(readable), column]
+                done += len(readable)
+            states[list(part.unreadable)] = NULL
             yield part, states
 
     def summary(self) -> Without:
@@ -145,9 +144,12 @@ def good_among(removed: int, hits: int, counted: int, precision: Range | None) -
     )
 
 
-def _rows(part: Sequence[Read]) -> list[Data]:
-    fields = readable_fields(part)
-    return list(map(fields.data, range(len(fields))))
+def _readable(part: Part) -> list[int]:
+    return [place for place in range(len(part.outputs)) if place not in part.unreadable]
+
+
+def _rows(part: Part) -> list[Data]:
+    return list(map(part.fields.data, _readable(part)))
 
 
 def _current_config(results: Results, given: Path | None) -> Config | None:

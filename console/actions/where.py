@@ -1,13 +1,13 @@
 """Picks outputs by a SQL condition over the record's fields and `verdict`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from assayline.schemas.envelope import Output
 from assayline.schemas.formats import Data
-from assayline.schemas.record import DEFAULT, Parser
+from assayline.schemas.record import Parser, crawl_field
 from assayline.schemas.record_columns import ParsedBatch, RowBatch
 from assayline.streams.batching import batched
 from assayline.streams.locations import EVERY, Only
@@ -19,35 +19,36 @@ def in_parts(outputs: Iterable[Output]) -> Iterator[list[Output]]:
 
 
 class Read(NamedTuple):
-    """An output with its fields, which are None if it cannot be read."""
+    """An output of a scan with its fields, which are None if it cannot be read."""
 
     output: Output
-    data: Data | RowBatch | None
-    """A batch has the fields of every readable record in this one's part, and builds only those asked for."""
+    data: Data | None
 
 
-def readable_fields(part: Sequence[Read]) -> RowBatch:
-    found = [read.data for read in part if read.data is not None]
-    if found and isinstance(found[0], RowBatch):
-        return found[0]
-    return RowBatch([data for data in found if isinstance(data, dict)])
+class Part(NamedTuple):
+    """Some outputs, and their fields by column."""
+
+    outputs: Sequence[Output]
+    fields: RowBatch
+    unreadable: Collection[int]
+    """The places of those that have no fields."""
 
 
-def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[list[Read]]:
-    for part in in_parts(outputs):
-        fields = _fields(part, parser)
-        if unreadable := fields.errors:
-            fields = _fields([output for place, output in enumerate(part) if place not in unreadable], parser)
-        yield [Read(output, None if place in unreadable else fields) for place, output in enumerate(part)]
+def built_part(reads: Sequence[Read]) -> Part:
+    unreadable = {place for place, read in enumerate(reads) if read.data is None}
+    return Part([read.output for read in reads], RowBatch([read.data or {} for read in reads]), unreadable)
 
 
-def _fields(outputs: Sequence[Output], parser: Parser) -> ParsedBatch:
-    fields = ParsedBatch([output.raw for output in outputs], parser)
+def part_of(outputs: Sequence[Output], parser: Parser) -> Part:
+    fields = ParsedBatch([output.raw if output.parsed else b"" for output in outputs], parser)
     if not parser.names_crawl:
         # The verdict names the crawl, which spares asking SQL for it again.
-        crawls = (output.verdict["crawl"] for output in outputs)
-        fields.give("crawl", [None if crawl == DEFAULT else crawl for crawl in crawls])
-    return fields
+        fields.give("crawl", [crawl_field(output.verdict["crawl"]) for output in outputs])
+    return Part(outputs, fields, fields.errors)
+
+
+def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[Part]:
+    return (part_of(part, parser) for part in in_parts(outputs))
 
 
 class _WithVerdicts(RowBatch):
@@ -55,7 +56,7 @@ class _WithVerdicts(RowBatch):
 
     def __init__(self, outputs: Sequence[Output], parser: Parser) -> None:
         self._verdicts = [output.verdict for output in outputs]
-        self._own = _fields(outputs, parser)
+        self._own = part_of(outputs, parser).fields
 
     def __len__(self) -> int:
         return len(self._verdicts)

@@ -75,15 +75,21 @@ def backfill(
         list[str] | None,
         typer.Option(metavar="ID", help="Of the findings with no counts yet, count only this; give it once for each."),
     ] = None,
+    runs: Annotated[
+        list[str] | None,
+        typer.Option("--run", "--run-id", metavar="RUN_ID", help="Only the crawls that hold this generation run."),
+    ] = None,
+    crawls: Annotated[list[str] | None, typer.Option("--crawl", metavar="CRAWL", help="Only this crawl.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count new findings over what a pipeline has already decided. No verdict changes."""
     from assayline.console.actions.backfill import backfill as count
     from assayline.console.actions.results import open_results
     from assayline.console.views.terminal import print_json, progress
+    from assayline.streams.locations import Only
 
     with open_results(config_file, from_dir, reread=True) as results, progress("Counting") as show:
-        done = count(results, finding or (), show)
+        done = count(results, finding or (), show, Only(runs or (), crawls or ()))
     if as_json:
         print_json(done._asdict())
     else:

@@ -1,19 +1,21 @@
 """Figures over several findings, from how many records match each combination of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TypedDict
 
 import numpy as np
+import orjson
 
-from assayline.ledger.crawls.counts import CrawlCounts
+from assayline.ledger.crawls.counts import Counts, CrawlCounts
 from assayline.ledger.labels.mass import LabelOf, distinct, flattering
 from assayline.ledger.labels.precision import MOST_MISSED, Stratum, scaled, stratified
 from assayline.ledger.labels.store import LabelBook
 from assayline.ledger.selectors.marks import read_pattern
 from assayline.ledger.stats import Bounded, span
+from assayline.schemas.events import CrawlPatterns
 
-ROWS = ("patterns:each", "patterns:any")
+ROWS = ("patterns:each", "patterns:any", "recounted")
 
 
 class UnionReport(TypedDict):
@@ -39,40 +41,91 @@ class UnionReport(TypedDict):
     """The mass among those hits."""
 
 
+class _Source:
+    """The patterns of some records that were counted under one plan.
+
+    For crawls that were backfilled without the rest, `over` are the plans whose patterns include the same records.
+    """
+
+    def __init__(
+        self,
+        counts: CrawlCounts,
+        plan: str,
+        records: Counts,
+        hits: int,
+        patterns: Mapping[str, int],
+        over: frozenset[str] | None = None,
+    ) -> None:
+        self.plan, self.series, self.over = plan, frozenset(counts.plans[plan]), over
+        self.records, self.size = records, int(records.sum())
+        self.patterns = [(read_pattern(name, counts.plans)[1], count) for name, count in sorted(patterns.items())]
+        self.dropped = hits - sum(patterns.values())
+        """The hits whose pattern there was no room for."""
+        self.hits, self.both = Counter[str](), Counter[tuple[str, str]]()
+        slices = self.series.intersection(counts.slices.values())
+        for matched, count in self.patterns if slices else ():
+            for name in matched:
+                self.hits[name] += count
+                for piece in slices & matched:
+                    self.both[name, piece] += count
+
+
+def _streamed(counts: CrawlCounts) -> Iterator[_Source]:
+    patterns = defaultdict[str, dict[str, int]](dict)
+    for pattern, count in counts.rows["patterns:each"].items():
+        patterns[pattern.split(":")[1]][pattern] = int(count)
+    for plan in counts.plans:
+        hits = int(counts.rows["patterns:any"].get(plan, 0))
+        yield _Source(counts, plan, counts.count("seen", plan), hits, patterns[plan])
+
+
+def _backfilled(counts: CrawlCounts) -> Iterator[_Source]:
+    alike = defaultdict[tuple[str, frozenset[str]], dict[int, CrawlPatterns]](dict)
+    for column, crawl in enumerate(counts.crawls if counts.rows["recounted"] else ()):
+        if text := counts.rows["recounted"].get(crawl):
+            kept: CrawlPatterns = orjson.loads(text)
+            alike[kept["plan"], frozenset(kept["over"])][column] = kept
+    for (plan, over), crawls in alike.items():
+        records, patterns = np.zeros(len(counts.crawls), np.int64), Counter[str]()
+        for column, kept in crawls.items():
+            records[column] = kept["records"]
+            patterns.update(kept["patterns"])
+        yield _Source(counts, plan, records, sum(kept["hits"] for kept in crawls.values()), patterns, over)
+
+
 class Patterns:
     """How many records matched each combination of findings."""
 
     def __init__(self, counts: CrawlCounts) -> None:
         self._counts = counts
-        self._patterns = [
-            (*read_pattern(pattern, counts.plans), int(count))
-            for pattern, count in sorted(counts.rows["patterns:each"].items())
-        ]
-        self._dropped = Counter({plan: int(count) for plan, count in counts.rows["patterns:any"].items()})
-        """For each plan, the hits whose pattern the table had no room for."""
-        self._overlaps: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
-        slices = {
-            plan: [name for name in counts.slices.values() if name in names] for plan, names in counts.plans.items()
-        }
-        for plan, matched, count in self._patterns:
-            self._dropped[plan] -= count
-            for piece in slices[plan]:
-                for name in matched:
-                    both = self._overlaps[name, piece]
-                    both[0] += count * (piece in matched)
-                    both[1] += count
+        self._streamed, self._backfilled = list(_streamed(counts)), list(_backfilled(counts))
+
+    def _covering(self, series: set[str]) -> list[_Source]:
+        """Sources that counted all these series, and no record twice. Of the two ways, the one with more records."""
+        streamed = [source for source in self._streamed if series <= source.series]
+        backfilled = [source for source in self._backfilled if series <= source.series]
+        plans = {source.plan for source in streamed}
+        covered = {plan for source in backfilled for plan in source.over or ()}
+        return max(
+            streamed + [source for source in backfilled if plans.isdisjoint(source.over or ())],
+            backfilled + [source for source in streamed if source.plan not in covered],
+            key=lambda sources: sum(source.size for source in sources),
+        )
 
     def overlap(self, series: str) -> Mapping[str, float | None]:
         """The share of the series' hits that each static slice also catches."""
-        exact = not any(self._dropped.values())
-        overlaps = {name: self._overlaps[series, piece] for name, piece in self._counts.slices.items()}
-        return {name: both / hits if hits and exact else None for name, (both, hits) in overlaps.items()}
+        shares: dict[str, float | None] = {}
+        for name, piece in self._counts.slices.items():
+            sources = self._covering({series, piece})
+            hits, exact = sum(source.hits[series] for source in sources), not any(source.dropped for source in sources)
+            shares[name] = sum(source.both[series, piece] for source in sources) / hits if hits and exact else None
+        return shares
 
     def union(self, findings: Collection[str], book: LabelBook, read: LabelOf) -> UnionReport:
         """Findings nest, so their masses cannot be added. Hits are parted by which findings match them."""
         counts = self._counts
         chosen = {counts.series_of(finding) for finding in findings}
-        plans = {plan for plan, names in counts.plans.items() if chosen <= set(names)}
+        sources = self._covering(chosen)
         pooled = {
             name: [draw for draw in book.imported(name) if draw.by != "words" and draw.crawl is None] for name in chosen
         }
@@ -81,8 +134,8 @@ class Patterns:
         labelled = {name for name in chosen if any(read(item) is not None for item in items[name])}
         parts: defaultdict[frozenset[str], Stratum] = defaultdict(lambda: Stratum(0))
         with_hits: set[str] = set()
-        for plan, matched, count in self._patterns:
-            if plan in plans and count and matched & chosen:
+        for matched, count in (pattern for source in sources for pattern in source.patterns):
+            if count and matched & chosen:
                 parts[matched & labelled].hits += count
                 with_hits |= matched
         sample = distinct((item for name in sorted(labelled) for item in items[name]), read)
@@ -92,9 +145,9 @@ class Patterns:
                 if labelled <= set(counts.plans[plan]):
                     parts[matched & labelled].add(defect)
         hits = sum(int(part.hits) for part in parts.values())
-        dropped = sum(max(0, self._dropped[plan]) for plan in plans)
+        dropped = sum(max(0, source.dropped) for source in sources)
         measured = np.any([counts.measured(name) for name in chosen], 0)
-        records = sum(int(counts.count("seen", plan)[measured].sum()) for plan in plans)
+        records = sum(int(source.records[measured].sum()) for source in sources)
         unreached = int(parts.pop(frozenset(), Stratum(0)).hits) + dropped
         precision, reached = stratified([*parts.values(), Stratum(unreached)]), stratified(list(parts.values()))
         if precision and reached:

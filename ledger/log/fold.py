@@ -20,6 +20,7 @@ from assayline.schemas.events import (
     ExpectEvent,
     FindingsEvent,
     Incident,
+    RecountedEvent,
     RepinEvent,
     SampleOfEvent,
     SamplesEvent,
@@ -131,6 +132,12 @@ def _backfilled(changes: Changes, event: BackfilledEvent) -> None:
     _put(changes, "state", "unreadable", event["unreadable"])
 
 
+def _recounted(changes: Changes, event: RecountedEvent) -> None:
+    _put_each(changes, "plans", event["plans"])
+    for crawl, patterns in event["crawls"].items():
+        _put(changes, "recounted", crawl, patterns)
+
+
 def _patterns_cleared(changes: Changes, _: object) -> None:
     for row in ("patterns:each", "patterns:any"):
         changes.drop.add(row)
@@ -207,6 +214,7 @@ _STEPS: dict[EventType, Callable[..., None]] = {
     "correction": _whole("corrections"),
     "erased": _erased,
     "backfilled": _backfilled,
+    "recounted": _recounted,
     "patterns_cleared": _patterns_cleared,
     "sample_of": _sample_of,
 }

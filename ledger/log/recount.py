@@ -5,19 +5,22 @@ recount adds nothing.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import orjson
 
-from assayline.ledger.log.sampling import CONTROL, Sampled, pool_row
+from assayline.ledger.log.sampling import CONTROL, SIZES, Sampled, pool_row
 from assayline.ledger.log.sums import SummedRow, counts_events
 from assayline.ledger.selectors.marks import Marks
 from assayline.schemas.cells import Row
-from assayline.schemas.events import SampledRecord, encode, encode_split
+from assayline.schemas.events import MAX_EVENT_BYTES, CrawlPatterns, SampledRecord, encode, encode_split
 
 WholeTable = Mapping[str, Row]
 """Every row of a table, by name."""
 _CONTROL_POOL = pool_row(CONTROL, CONTROL)
+_PATTERN_BYTES = MAX_EVENT_BYTES // 2
+"""The room for the patterns of one crawl."""
 
 
 def crawl_sizes(rows: WholeTable) -> dict[str, int]:
@@ -34,8 +37,18 @@ def by_crawl(rows: WholeTable, what: str, series: str) -> dict[str, int]:
     return {crawl: count for crawl, count in counts.items() if count}
 
 
+def within(rows: WholeTable, crawls: Collection[str]) -> WholeTable:
+    """The table without the counts and the control sample of other crawls."""
+    others = {f"{kind}:{crawl}" for crawl in rows["crawls"] if crawl not in crawls for kind in ("crawl", "hosts")}
+    control = rows.get(_CONTROL_POOL, {})
+    return {name: row for name, row in rows.items() if name not in others} | {
+        "crawls": {crawl: rows["crawls"][crawl] for crawl in crawls},
+        _CONTROL_POOL: {cell: value for cell, value in control.items() if _sampled(cell, value).crawl in crawls},
+    }
+
+
 def _named(rows: WholeTable, kind: str) -> dict[str, Row]:
-    return {name.partition(":")[2]: row for name, row in rows.items() if name.startswith(f"{kind}:")}
+    return {name[len(kind) + 1 :]: row for name, row in rows.items() if name.startswith(f"{kind}:")}
 
 
 def _sampled(cell: str, value: str) -> Sampled:
@@ -56,7 +69,9 @@ def has_same_keys(old: WholeTable, new: WholeTable) -> bool:
     """Whether the control sample came out again, but for records that others have pushed out of it."""
     before, now = ({cell[18:] for cell in rows.get(_CONTROL_POOL, {})} for rows in (old, new))
     if not before or not now:
-        return True
+        # A few crawls may have no record in it. A pool of one crawl then shows it, if that pool has room for all.
+        pools = [(old.get(f"pool:crawl:{name}", {}), pool) for name, pool in _named(new, "pool:crawl").items()]
+        return all(pool.keys() & kept.keys() for kept, pool in pools if kept and len(pool) < SIZES["crawl"])
     # Whether a record has text, which starts its rank, was judged a little differently by earlier releases.
     last = max(cell[1:17] for cell in new[_CONTROL_POOL])
     due = {doc for doc in before if doc <= last}
@@ -71,39 +86,80 @@ def count_events(
     A writer that is `alone` clears the old patterns. Others take them back, which leaves their cells in the table.
     """
     plans, counted = dict(new.get("plans", {})), set(series)
-    heirs: dict[str, str | None] = {}
-    for plan, names in old.get("plans", {}).items():
-        # Series that are no longer counted keep their records, under a plan of their own.
-        rest = ",".join(name for name in names.split(",") if name not in counted)
-        heirs[plan] = heir = Marks(rest, "", (), ()).plan_id if rest else None
-        if heir:
-            plans[heir] = rest
-
-    def is_replaced(cell: str) -> bool:
-        key = cell.partition(":")[2]
-        return not cell.startswith("squares:") and (
-            key in counted or key in heirs or key in plans or (routes and not key)
-        )
-
+    old_plans = {plan: names.split(",") for plan, names in old.get("plans", {}).items()}
+    replaced = {*counted, *plans, *old_plans, *([""] if routes else [])}
     parts: list[SummedRow] = []
     for crawl, change in _differences(old, new, "crawl"):
-        amounts = Counter({cell: amount for cell, amount in change.items() if is_replaced(cell)})
+        amounts = Counter({cell: amount for cell, amount in change.items() if cell.partition(":")[2] in replaced})
+        # Series that are no longer counted keep their records. They are in no plan, since they have no patterns.
         for cell, value in old.get(f"crawl:{crawl}", {}).items():
             what, _, plan = cell.partition(":")
-            if heir := heirs.get(plan):
-                amounts[f"{what}:{heir}"] += int(value)
+            amounts.update({f"{what}:{name}": int(value) for name in old_plans.get(plan, ()) if name not in counted})
         parts.append(("crawls", crawl, amounts))
-    for crawl, change in _differences(old, new, "hosts"):
-        parts.append(("hosts", crawl, {cell: change[cell] for cell in change if cell.rpartition(":")[0] in counted}))
+    parts += _hosts(old, new, counted)
     parts += [("patterns", name, change) for name, change in _differences({} if alone else old, new, "patterns")]
     if routes:
         parts += [("runs", run, change) for run, change in _differences(old, new, "run")]
-    changed = [(section, name, {cell: by for cell, by in cells.items() if by}) for section, name, cells in parts]
     return [
         *([encode("patterns_cleared")] if alone else []),
+        *_recounted(dict.fromkeys(old.get("recounted", {})), {}),
         *_clustering(new),
-        *counts_events([part for part in changed if part[2]], plans, now),
+        *counts_events(_changed(parts), plans, now),
     ]
+
+
+def crawl_events(
+    old: WholeTable, new: WholeTable, series: Sequence[str], patterns: Mapping[str, Counter[str]], now: float
+) -> list[bytes]:
+    """`new` has counted `series` on some crawls, with these patterns in each, and `old` is the table `within` them.
+
+    The table's patterns are not kept by crawl, so these crawls' share cannot be taken out. The old plans therefore
+    keep their patterns and their records. Each series gains what it lacked, and the new patterns are kept apart.
+    """
+    marks, counted = Marks(",".join(series), "", (), ()), set(series)
+    plans = {**old.get("plans", {}), marks.plan_id: marks.plan}
+    members = {name: [name] for name in counted}
+    members |= {plan: [name for name in names.split(",") if name in counted] for plan, names in plans.items()}
+    parts: list[SummedRow] = []
+    for crawl, change in _differences(old, new, "crawl"):
+        amounts = Counter[str]()
+        for cell, amount in change.items():
+            what, _, key = cell.partition(":")
+            amounts.update({f"{what}:{name}": amount for name in members.get(key, ())})
+        parts.append(("crawls", crawl, amounts))
+    kept: dict[str, CrawlPatterns | None] = {
+        crawl: {
+            "plan": marks.plan_id,
+            "records": int(new[f"crawl:{crawl}"].get(f"seen:{marks.plan_id}", 0)),
+            "hits": patterns[crawl].total(),
+            "patterns": _first_patterns(patterns[crawl]),
+            "over": [other for other in sorted(plans) if int(old[f"crawl:{crawl}"].get(f"seen:{other}", 0))],
+        }
+        for crawl in crawl_sizes(new)
+    }
+    parts += _hosts(old, new, counted)
+    return [*_recounted(kept, {marks.plan_id: marks.plan}), *counts_events(_changed(parts), {}, now)]
+
+
+def _first_patterns(patterns: Mapping[str, int]) -> dict[str, int]:
+    names = sorted(patterns)
+    sizes = accumulate(len(f'"{name}":{patterns[name]},') for name in names)
+    return {name: patterns[name] for name, size in zip(names, sizes, strict=True) if size <= _PATTERN_BYTES}
+
+
+def _recounted(crawls: Mapping[str, CrawlPatterns | None], plans: dict[str, str]) -> list[bytes]:
+    items = list(crawls.items())
+    return list(encode_split(items, lambda part: encode("recounted", crawls=dict(part), plans=plans))) if items else []
+
+
+def _hosts(old: WholeTable, new: WholeTable, counted: Collection[str]) -> Iterator[SummedRow]:
+    for crawl, change in _differences(old, new, "hosts"):
+        yield "hosts", crawl, {cell: change[cell] for cell in change if cell.rpartition(":")[0] in counted}
+
+
+def _changed(parts: list[SummedRow]) -> list[SummedRow]:
+    changed = [(section, name, {cell: by for cell, by in cells.items() if by}) for section, name, cells in parts]
+    return [part for part in changed if part[2]]
 
 
 def _differences(old: WholeTable, new: WholeTable, kind: str) -> Iterator[tuple[str, Counter[str]]]:

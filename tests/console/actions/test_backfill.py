@@ -11,11 +11,18 @@ import pytest
 from assayline.console.actions import backfill as backfilling
 from assayline.console.actions import labelling
 from assayline.console.actions.backfill import backfill
-from assayline.console.actions.results import open_results
+from assayline.console.actions.results import create_results, open_results
+from assayline.ledger.log.events import findings_event
+from assayline.ledger.log.recount import has_same_keys
 from assayline.ledger.report.build import report
+from assayline.ledger.selectors.marking import Selectors
+from assayline.schemas.envelope import pack, unpack
 from assayline.schemas.errors import Unavailable, UserError
 from assayline.schemas.verdict import ROUTES
 from assayline.streams import moment
+from assayline.streams.folder.store import Folder
+from assayline.streams.locations import Only
+from assayline.streams.store import Writes
 from tests.console.actions.test_scan_update import STORED, pools
 from tests.files import configure, write_lines
 from tests.kafka import unique_name, wait_for
@@ -143,18 +150,19 @@ def test_exact_beside_a_running_worker_and_other_backfills(stack, cli, tmp_path,
                 await asyncio.to_thread(decide, 60)
             return await settled_ends(store, log)
 
-        def overtaken(*arguments):
+        def overtaken(*arguments, **named):
             monkeypatch.setattr(backfilling, "bring_in", bring_in)
             with monkeypatch.context() as patch, open_results(file, None) as other:
                 patch.setattr(moment, "_settled_ends", amid_records)
-                counted.append(backfill(other).counted)
-            bring_in(*arguments)
+                counted.append(backfill(other, only=Only(crawls=["c3"])).counted)
+            bring_in(*arguments, **named)
 
         monkeypatch.setattr(backfilling, "bring_in", overtaken)
         with open_results(file, None) as results, pytest.raises(Unavailable, match="it has taken over"):
             backfill(results)
         with open_results(file, None) as results:
-            assert [*counted, backfill(results).counted] == [{"third": 300}, {}]
+            assert [*counted, backfill(results).counted] == [{"third": 50}, {"third": 250}]
+            assert backfill(results).counted == {}
             labelling.draw(results, labelling.SheetRequest(["third"], 154), tmp_path / "third.csv")
         after = now()
     third, union = after["findings"]["third"], after["unions"]["all"]
@@ -163,3 +171,111 @@ def test_exact_beside_a_running_worker_and_other_backfills(stack, cli, tmp_path,
     assert (union["records"], union["hits"]) == (460, sum(n % 3 == 0 or n % 10 < 2 for n in range(460)))
     drawn = {int(row["text"].split()[-1]) for row in rows_of(tmp_path / "third.csv")}
     assert drawn <= set(range(0, 460, 3)) and len(drawn) >= 154 - 15
+
+
+def figures(folder):
+    found = books(folder)
+    incidents = [incident["id"] for incident in found["incidents"]]
+    return {key: found[key] for key in ("findings", "unions", "retired", "totals")}, incidents, pools(folder, found)
+
+
+def mixed_history(cli, tmp_path, seed):
+    """A folder whose findings changed in the middle of a crawl, as a live pipeline's do. Runs span crawls."""
+    chance = random.Random(seed)
+    records = [record(n) | {"crawl": f"c{n // 40}", "run_id": f"r{(n + 20) // 60}"} for n in range(200)]
+    file = write_lines(tmp_path / "a.jsonl", records)
+    with open(file, "a") as stream:
+        stream.write('{"cut\n')
+    earlier = [LOW, *chance.choice([[], [FARM], [{**THIRD, "selector": "n % 3 = 1"}]])]
+    for name, findings in (("out", earlier), ("later", [LOW, THIRD, FARM])):
+        configure(tmp_path, findings=findings, ledger={"slices": {"even": "n % 2 = 0"}})
+        cli("run", file, "--out", name, *(["--limit", chance.randrange(90, 150)] if name == "out" else []))
+    with open_results(None, tmp_path / "out") as results:
+        labelling.draw(results, labelling.SheetRequest(["low"], 8), tmp_path / "low.csv")
+        fill(tmp_path / "low.csv", lambda text: "defect" if len(text) % 3 else "clean")
+        labelling.import_sheet(results, tmp_path / "low.csv", "a", None)
+        results.commit(Writes(state={"deciding": Folder(tmp_path / "later").values["deciding"]}))
+    cli("run", file, "--out", "out")
+    return records
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5])
+def test_crawl_by_crawl_in_any_order_equals_one_whole_backfill(cli, tmp_path, seed):
+    records, chance = mixed_history(cli, tmp_path, seed), random.Random(seed)
+    out, whole = tmp_path / "out", shutil.copytree(tmp_path / "out", tmp_path / "whole")
+    backfilled(whole)
+    steps = [Only(crawls=[crawl]) for crawl in books(out)["crawls"]]
+    steps += [*chance.choices(steps, k=2), Only(runs=[chance.choice(["r0", "r1", "r2"])])]
+    chance.shuffle(steps)
+    before, done = books(out), set()
+    decided_later = records[200 - before["findings"]["third"]["records"] :]
+    for only in steps:
+        with open_results(None, out, reread=True) as results:
+            notes = backfill(results, only=only).notes
+            now = report(results.cells(), results.config, 0, union=["low", "third"])
+            low = report(results.cells(), results.config, 0, union=["low"])["unions"]["chosen"]
+        done |= {each["crawl"] for each in records if only.holds(each)}
+        recounted = [each for each in records if each["crawl"] in done]
+        covered = {each["n"] for each in (*recounted, *decided_later)}
+        third, union = now["findings"]["third"], now["unions"]["chosen"]
+        assert (third["records"], third["hits"]) == (len(covered), sum(n % 3 == 0 for n in covered))
+        assert (low["records"], low["hits"], now["findings"]["low"]["hits"]) == (200, 40, 40)
+        later = {each["crawl"] for each in decided_later}
+        possible = (recounted, decided_later + [each for each in recounted if each["crawl"] not in later])
+        counts = [(len(some), sum(each["n"] % 3 == 0 or each["n"] % 10 < 2 for each in some)) for some in possible]
+        assert (union["records"], union["hits"]) in counts and union["records"] == max(counts)[0]
+    assert figures(out) == figures(whole) and not any("Not backfilled" in note for note in notes)
+    assert backfilled(out).counted == {}
+    assert figures(out) == figures(whole)
+    with open_results(None, out) as results:
+        assert results.cells().read(["recounted"]) == [{}]
+
+
+def test_a_run_is_read_only_where_its_crawls_lie(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("assayline.streams.locations.BLOCK_RECORDS", 64)
+    records = [record(n) | {"crawl": f"c{n // 200}", "run_id": f"r{(n + 50) // 100}"} for n in range(2000)]
+    configure(tmp_path)
+    cli("run", write_lines(tmp_path / "a.jsonl", records), "--out", "first")
+    with open_results(None, tmp_path / "first") as first, create_results(first.config, tmp_path / "out") as results:
+        writes = Writes().add_events(list(first.events()))
+        writes.logs["accepted", 0] = [(None, pack(*output[:3]), ()) for output in first.latest()]
+        results.commit(writes)
+    configure(tmp_path, findings=[THIRD])
+    read = []
+    monkeypatch.setattr(backfilling, "unpack", lambda envelope: read.append(envelope) or unpack(envelope))
+    with open_results(tmp_path / "assayline.yaml", tmp_path / "out") as results:
+        assert backfill(results, only=Only(["r4"])) == (
+            {"third": 400},
+            [
+                "Counted all of c1, c2, since findings are counted by crawl.",
+                "Not backfilled yet: c0, c3, c4, c5, c6 and 3 more. Labels are reused once all are.",
+            ],
+        )
+        for only, why in ((Only(["r99"]), "no run 'r99'"), (Only((), ["x"]), "no crawl 'x'")):
+            with pytest.raises(UserError, match=why):
+                backfill(results, only=only)
+        assert len(read) < 100 + 400 + 4 * 64
+        with pytest.raises(UserError, match="no record of r4 in c7"):
+            backfill(results, only=Only(["r4"], ["c7"]))
+    said = cli("backfill", "--from", "out", "-c", "assayline.yaml", "--crawl", "c0", "--crawl", "c1").stdout
+    assert said.startswith("third: counted on 200 more records.\n")
+
+
+def test_some_crawls_are_refused_under_another_salt():
+    def table(doc):
+        return {"crawls": {"c": "1"}, "pool:crawl:s:c": {f"0{doc}:{doc}": '["c","d",null,1]'}}
+
+    assert has_same_keys(table("a" * 16), table("a" * 16)) and not has_same_keys(table("a" * 16), table("b" * 16))
+
+
+def test_a_selector_that_is_put_back_has_no_union_without_its_patterns(cli, tmp_path):
+    configure(tmp_path, findings=[THIRD])
+    cli("run", write_lines(tmp_path / "a.jsonl", map(record, range(60))), "--out", "out")
+    configure(tmp_path, findings=[FARM])
+    backfilled(tmp_path / "out")
+    configure(tmp_path, findings=[THIRD])
+    with open_results(None, tmp_path / "out", reread=True) as results:
+        results.append([findings_event(Selectors(results.config.findings))])
+    assert books(tmp_path / "out")["unions"]["all"]["prevalence"] is None
+    backfilled(tmp_path / "out")
+    assert books(tmp_path / "out")["unions"]["all"]["prevalence"] == 1 / 3

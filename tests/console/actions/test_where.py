@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from assayline.console.actions.where import Where, parsed_parts, readable_fields
+from assayline.console.actions.where import Where, parsed_parts
 from assayline.ledger.selectors.conditions import Conditions
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import BadRecord
@@ -52,6 +52,5 @@ def test_a_part_has_the_fields_of_the_records_that_can_be_read(parser):
     for outputs in map(some_outputs, range(25)):
         (part,) = parsed_parts(outputs, parser)
         rows = [fields_of(output, parser) for output in outputs]
-        fields = readable_fields(part)
-        assert [read.data is not None for read in part] == [row is not None for row in rows]
-        assert list(map(fields.data, range(len(fields)))) == list(filter(None, rows))
+        assert set(part.unreadable) == {place for place, row in enumerate(rows) if row is None}
+        assert list(map(part.fields.data, range(len(rows)))) == [row or {} for row in rows]
