@@ -13,6 +13,8 @@ from assayline.streams.files.parquet_v1 import exact_value
 
 _LONG_TEXT = 2**16
 """The bytes of a column from which Arrow's reader is worth starting."""
+_BLOCK_BYTES = 2**19
+"""Arrow reads so much at a time, which stays in the processor's cache."""
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _AS_TEXT = pyarrow.json.ParseOptions(explicit_schema=pyarrow.schema({"v": pyarrow.string()}))
 
@@ -64,9 +66,9 @@ def _column(values: list[msgspec.Raw], rows: Sequence[int]) -> JsonColumn:
         pieces: list[bytes | msgspec.Raw] = [b'}\n{"v":'] * (2 * len(values) + 1)
         pieces[0], pieces[1::2], pieces[-1] = b'{"v":', values, b"}\n"
         text = b"".join(pieces)
-        whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        blocks = pyarrow.json.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES + max(map(len, values)))
         # Arrow refuses a column that holds anything but text and null.
         with suppress(pyarrow.ArrowInvalid):
-            (texts,) = pyarrow.json.read_json(pyarrow.BufferReader(text), whole, _AS_TEXT)["v"].chunks
-            return JsonColumn(texts, rows)
+            texts = pyarrow.json.read_json(pyarrow.BufferReader(text), blocks, _AS_TEXT)["v"]
+            return JsonColumn(texts.combine_chunks(), rows)
     return JsonColumn(exact_value(b"[%b]" % b",".join(values)), rows)
