@@ -6,7 +6,8 @@ for ever. A reader passes over only what a block rules out, so a missing block c
 
 import re
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -120,10 +121,11 @@ class Blocks:
 
 
 class Locations:
-    """A store's blocks, as far as they have been read."""
+    """A store's blocks, as far as they have been read. Those of `texts` take most of the room, so it can do without."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, texts: bool = True) -> None:
         self._store = store
+        self._texts = texts
         self._id = ""
         self._read: Positions = {}
         self._blocks: defaultdict[tuple[Log, int], list[LogBlock]] = defaultdict(list)
@@ -136,7 +138,8 @@ class Locations:
         if ends:
             starts = {at: max(start, self._read.get(at, 0)) for at, start in (await store.starts("locations")).items()}
             async for chunk in store.read("locations", starts, ends):
-                for block in (orjson.loads(entry.value) for entry in chunk.entries):
+                wanted = (entry.value for entry in chunk.entries if self._texts or b'"log":"texts"' not in entry.value)
+                for block in map(orjson.loads, wanted):
                     check_version(block["version"], VERSION, "the index of locations")
                     if block["store"] == store.id:  # The topic may have outlived an earlier pipeline.
                         found = LogBlock(block["start"], block["end"], block["marks"])
@@ -162,6 +165,13 @@ class Locations:
             for stretch in self.stretches(log, partition, range(starts.get(partition, 0), end), needs):
                 async for chunk in self._store.read(log, {partition: stretch.start}, {partition: stretch.stop}):
                     yield chunk
+
+
+async def reader_of(store: Store, only: Only) -> Callable[[Log, Positions, Positions], AsyncGenerator[Chunk, None]]:
+    """Reads routes, passing over the blocks that hold none of these records. Others that lie among them are given."""
+    if not (needs := only.needs()):
+        return store.read
+    return partial((await Locations(store, texts=False).catch_up()).read, needs=needs)
 
 
 def _without(within: range, blocks: Iterable[LogBlock]) -> Iterator[range]:

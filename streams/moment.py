@@ -1,11 +1,10 @@
 """The ledger log and the routes at one moment, such that the one counts exactly the records that the others hold."""
 
 from collections.abc import AsyncGenerator
-from functools import partial
 from typing import NamedTuple
 
 from assayline.schemas.verdict import ROUTES
-from assayline.streams.locations import EVERY, Locations, Only
+from assayline.streams.locations import EVERY, Only, reader_of
 from assayline.streams.store import Entry, Log, Positions, Store
 
 
@@ -33,9 +32,8 @@ async def moment(store: Store) -> Moment:
 
 
 async def read_at(store: Store, log: Log, at: Moment, only: Only = EVERY) -> AsyncGenerator[list[bytes], None]:
-    """With `only`, it passes over the blocks that hold none of those. Others that lie among them are still given."""
-    needs = only.needs()
-    read = partial((await Locations(store).catch_up()).read, needs=needs) if needs else store.read
+    """Records that lie among those of `only` are given too."""
+    read = await reader_of(store, only)
     async for chunk in read(log, at.starts[log], at.ends[log]):
         yield [entry.value for entry in chunk.entries if _stamp(entry) not in at.left_out]
 

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from functools import partial
 from typing import Literal, NamedTuple
 
 import orjson
 
 from assayline.schemas.envelope import Output, unpack
 from assayline.schemas.verdict import Route
-from assayline.streams.locations import EVERY, Locations, Only
+from assayline.streams.locations import EVERY, Only, reader_of
 from assayline.streams.store import Log, Message, Positions, Store
 
 Step = Literal["asked", "decided"]
@@ -48,12 +47,11 @@ async def latest(
     store: Store, routes: Sequence[Route], at: Cut, only: Only = EVERY
 ) -> AsyncGenerator[list[Output], None]:
     standing = await revisions(store, "decided", at.ends["revisions"])
-    needs = only.needs()
-    read = partial((await Locations(store).catch_up()).read, needs=needs) if needs else store.read
+    read = await reader_of(store, only)
     for route in routes:
         async for chunk in read(route, at.starts[route], at.ends[route]):
             outputs = (unpack(entry.value, entry.key, entry.headers) for entry in chunk.entries)
-            if needs:
+            if any(only):
                 outputs = (output for output in outputs if only.holds(output.verdict))
             yield [output for output in outputs if output.verdict["revision"] == standing.get(output.verdict["uid"], 0)]
 
