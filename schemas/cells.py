@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 Row = Mapping[str, str]
+PackedRows = Mapping[str, str]
+"""Rows by name, as a snapshot holds them: each compressed into one word of ASCII."""
 
 
 @dataclass(slots=True)

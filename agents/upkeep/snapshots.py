@@ -3,15 +3,16 @@
 import asyncio
 from contextlib import aclosing
 
-from assayline.agents.upkeep.tally import SNAPSHOTS, catch_up, listed
-from assayline.ledger.log.snapshots import VERSION, Snapshot, pack
+from assayline.agents.upkeep.tally import SNAPSHOTS, listed, load, read_on
+from assayline.ledger.log.snapshots import VERSION, Layer, Snapshot, layers_of, next_layer, pack
+from assayline.schemas.cells import PackedRows
 from assayline.streams.folder.store import Folder
 from assayline.streams.store import Store, Writer, Writes
-from assayline.streams.tables import MemoryTable
+from assayline.streams.tables import MemoryTable, pack_row
 
-MIN_TAIL_BYTES = 4 * 2**20
+MIN_TAIL_BYTES, MAX_TAIL_BYTES = 4 * 2**20, 32 * 2**20
 TAIL_PER_SNAPSHOT = 10
-"""The log grows by so many times a snapshot's size before the next is taken."""
+"""Within those limits, the log grows by so many times a snapshot's size before the next is taken."""
 CHECK_SECONDS = 10
 _KEPT = 3
 _PARTS_AT_ONCE = 4
@@ -44,8 +45,9 @@ class Snapshots:
 
     async def is_due(self) -> bool:
         known = await listed(self._store)
-        start, size = (known[0]["end"], known[0]["bytes"]) if known else (0, 0)
-        enough, ends = max(MIN_TAIL_BYTES, TAIL_PER_SNAPSHOT * size), await self._store.ends("ledger", settled=True)
+        start, size = (known[0]["end"], sum(layer["bytes"] for layer in layers_of(known[0]))) if known else (0, 0)
+        enough = min(max(MIN_TAIL_BYTES, TAIL_PER_SNAPSHOT * size), MAX_TAIL_BYTES)
+        ends = await self._store.ends("ledger", settled=True)
         if isinstance(self._store, Folder):  # Its positions are bytes.
             return ends[0] - start >= enough
         if start != self._tail_start:
@@ -58,13 +60,22 @@ class Snapshots:
 
 
 async def take(store: Store, writer: Writer) -> None:
-    """Folds the last snapshot and the tail in memory, so that nothing of Redis gets into the log.
-
-    The state lists the snapshot only once all its parts are committed. Parts that a crash leaves are never read.
-    """
+    """Folds the last snapshot and the tail in memory, so that nothing of Redis gets into the log."""
     table = MemoryTable()
-    position = await catch_up(store, table, settled=True)
-    id, parts = await asyncio.to_thread(pack, table.rows, position)
+    layers = await load(store, table, 0, await listed(store))
+    await read_on(store, table, table.position(), await store.ends("ledger", settled=True))
+
+    def arranged() -> tuple[list[int], PackedRows]:
+        changed = {name: pack_row(name, cells) for name, cells in table.rows.opened.items()}
+        return next_layer([rows for _, rows in layers], changed)
+
+    staying, rows = await asyncio.to_thread(arranged)
+    await write(store, writer, rows, table.position(), [layers[place][0] for place in staying])
+
+
+async def write(store: Store, writer: Writer, rows: PackedRows, position: int, under: list[Layer]) -> None:
+    """The state lists the snapshot only once all its parts are committed. Parts that a crash leaves are never read."""
+    id, parts = await asyncio.to_thread(pack, rows, position)
     start = (await store.ends("ledger"))[0]
     for first in range(0, len(parts), _PARTS_AT_ONCE):
         await writer.commit(Writes().add_events(parts[first : first + _PARTS_AT_ONCE]))
@@ -76,5 +87,6 @@ async def take(store: Store, writer: Writer) -> None:
         "bytes": sum(map(len, parts)),
         "start": start,
         "end": (await store.ends("ledger"))[0],
+        "under": under,
     }
     await writer.commit(Writes(state={SNAPSHOTS: [snapshot, *await listed(store)][:_KEPT]}))

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing
 
 from assayline.ledger.log import snapshots
 from assayline.ledger.log.fold import fold
-from assayline.ledger.log.snapshots import Snapshot
+from assayline.ledger.log.snapshots import Layer, Snapshot
+from assayline.schemas.cells import PackedRows
 from assayline.streams.moment import Moment, read_at
-from assayline.streams.store import Chunk, Store
+from assayline.streams.store import Chunk, Positions, Store
 from assayline.streams.tables import MemoryTable, Table
 
 logger = logging.getLogger(__name__)
@@ -39,14 +40,19 @@ async def catch_up(store: Store, table: Table, settled: bool = False) -> int:
     while (position := await asyncio.to_thread(table.position)) < ends[0]:
         if ends[0] - position > FAR:
             ahead = [snapshot for snapshot in await listed(store) if snapshot["position"] - position > FAR]
-            if await _load(store, table, position, ahead):
+            if await load(store, table, position, ahead):
                 continue
-        async with aclosing(store.read("ledger", {0: position}, ends)) as chunks:
-            async for chunk in chunks:
-                if not await asyncio.to_thread(_advance, table, chunk, position):
-                    break
-                position = chunk.next
+        await read_on(store, table, position, ends)
     return position
+
+
+async def read_on(store: Store, table: Table, position: int, ends: Positions) -> None:
+    """Folds the log from `position` into the table, for as long as nothing else moves it."""
+    async with aclosing(store.read("ledger", {0: position}, ends)) as chunks:
+        async for chunk in chunks:
+            if not await asyncio.to_thread(_advance, table, chunk, position):
+                break
+            position = chunk.next
 
 
 async def table_at(store: Store, at: Moment) -> MemoryTable:
@@ -54,7 +60,7 @@ async def table_at(store: Store, at: Moment) -> MemoryTable:
     table = MemoryTable()
     # Every transaction in a snapshot had ended by its `start`, so none is among those that the moment leaves out.
     earlier = [snapshot for snapshot in await listed(store) if snapshot["start"] <= at.ends["ledger"][0]]
-    if await _load(store, table, 0, earlier):
+    if await load(store, table, 0, earlier):
         at = at._replace(starts=at.starts | {"ledger": {0: table.position()}})
     async for events in read_at(store, "ledger", at):
         table.apply(fold(events))
@@ -67,16 +73,28 @@ async def listed(store: Store) -> list[Snapshot]:
     return [snapshot for snapshot in known if snapshot["version"] == snapshots.VERSION]
 
 
-async def _load(store: Store, table: Table, position: int, choices: Iterable[Snapshot]) -> bool:
-    """Offers the table the first snapshot that is sound. False if none is."""
+async def load(
+    store: Store, table: Table, position: int, choices: Iterable[Snapshot]
+) -> list[tuple[Layer, PackedRows]]:
+    """Offers the table the first snapshot that is sound, and gives its layers. There are none if no snapshot is."""
     for snapshot in choices:
-        chunks = store.read("ledger", {0: snapshot["start"]}, {0: snapshot["end"]})
-        parts = [entry.value async for chunk in chunks for entry in chunk.entries if snapshots.is_part(entry.value)]
-        if (rows := await asyncio.to_thread(snapshots.unpack, snapshot, parts)) is not None:
+        if layers := await _read(store, snapshots.layers_of(snapshot)):
+            rows = {name: row for _, packed in layers for name, row in packed.items()}
             await asyncio.to_thread(table.replace, rows, position, snapshot["position"])
-            return True
-        logger.warning("the ledger's snapshot at position %d is damaged; reading more of the log", snapshot["start"])
-    return False
+            return layers
+    return []
+
+
+async def _read(store: Store, layers: Sequence[Layer]) -> list[tuple[Layer, PackedRows]] | None:
+    found = []
+    for layer in layers:
+        chunks = store.read("ledger", {0: layer["start"]}, {0: layer["end"]})
+        parts = [entry.value async for chunk in chunks for entry in chunk.entries if snapshots.is_part(entry.value)]
+        if (rows := await asyncio.to_thread(snapshots.unpack, layer, parts)) is None:
+            logger.warning("the ledger's snapshot at position %d is damaged; reading more of the log", layer["start"])
+            return None
+        found.append((layer, rows))
+    return found
 
 
 def _advance(table: Table, chunk: Chunk, position: int) -> bool:

@@ -38,17 +38,23 @@ def by_crawl(rows: WholeTable, what: str, series: str) -> dict[str, int]:
 
 
 def within(rows: WholeTable, crawls: Collection[str]) -> WholeTable:
-    """The table without the counts and the control sample of other crawls."""
-    others = {f"{kind}:{crawl}" for crawl in rows["crawls"] if crawl not in crawls for kind in ("crawl", "hosts")}
+    """The table without the counts and samples of other crawls."""
     control = rows.get(_CONTROL_POOL, {})
-    return {name: row for name, row in rows.items() if name not in others} | {
+    return {name: rows[name] for name in rows if _crawl_of(name) is None or _crawl_of(name) in crawls} | {
         "crawls": {crawl: rows["crawls"][crawl] for crawl in crawls},
         _CONTROL_POOL: {cell: value for cell, value in control.items() if _sampled(cell, value).crawl in crawls},
     }
 
 
+def _crawl_of(row: str) -> str | None:
+    """For a row that is of one crawl."""
+    if row.startswith("pool:crawl:"):
+        return row.split(":", 3)[3]
+    return row.partition(":")[2] if row.startswith(("crawl:", "hosts:")) else None
+
+
 def _named(rows: WholeTable, kind: str) -> dict[str, Row]:
-    return {name[len(kind) + 1 :]: row for name, row in rows.items() if name.startswith(f"{kind}:")}
+    return {name[len(kind) + 1 :]: rows[name] for name in rows if name.startswith(f"{kind}:")}
 
 
 def _sampled(cell: str, value: str) -> Sampled:

@@ -1,10 +1,23 @@
 -- Applies one set of changes and moves the watermark, or does nothing if the watermark is not where the
 -- caller left it. `table.py` describes the watermark's fields.
--- KEYS[1]: the watermark. ARGV: old and new position, the rows' prefix, the changes as JSON, a new generation.
+-- KEYS: the watermark, the packed rows. ARGV: old and new position, the rows' prefix, the changes as JSON, a new
+-- generation, and as JSON the cells of the packed rows that are to change.
+-- Returns 1 if done, 0 if the table has moved, or the names of packed rows whose cells it needs.
 local watermark = KEYS[1]
-local position, begun = unpack(redis.call('HMGET', watermark, 'position', 'begun'))
+local position, begun, packed = unpack(redis.call('HMGET', watermark, 'position', 'begun', 'packed'))
 if (position or '0') ~= ARGV[1] or (begun or '0') ~= ARGV[1] then return 0 end
-local prefix, changes = ARGV[3], cjson.decode(ARGV[4])
+local prefix, changes, unpacked = ARGV[3], cjson.decode(ARGV[4]), cjson.decode(ARGV[6])
+
+if packed then
+  local needed = {}
+  for _, rows in ipairs({changes.add, changes.put, changes.keep}) do
+    for row in pairs(rows) do
+      local is_open = unpacked[row] or redis.call('HEXISTS', watermark, 'row:' .. row) == 1
+      if not is_open and redis.call('HEXISTS', KEYS[2], row) == 1 then needed[#needed + 1] = row end
+    end
+  end
+  if #needed > 0 then return needed end
+end
 
 -- Lua's own comparison follows the server's locale.
 local function before(a, b)
@@ -46,6 +59,10 @@ end
 -- The first write: a full Redis refuses a script only before it has written anything.
 redis.call('HINCRBY', watermark, 'begun', string.format('%.0f', ARGV[2] - ARGV[1]))
 redis.call('HSETNX', watermark, 'generation', ARGV[5])
+for row, cells in pairs(unpacked) do
+  local key = open(row)
+  for cell, value in pairs(cells) do put(row, key, cell, value) end
+end
 for _, row in ipairs(changes.drop) do
   redis.call('DEL', prefix .. row)
   checksums[row] = 0

@@ -6,7 +6,10 @@ So the table carries its own proof, in the fields of one hash, the watermark:
 - `position`: how much of the log the table holds. It is a step's last write.
 - `begun`: the summed lengths of all steps. It is a step's first write, so it equals `position` only if every step
   was applied whole and once.
-- `row:NAME`: the row's checksum, which every read compares with the cells. A row without one is empty.
+- `row:NAME`: the row's checksum, which every read compares with the cells. A row without one is in the
+  snapshot's rows, or else empty.
+- `packed`: how many rows came from a snapshot. They lie in one more hash, which never changes, each with a checksum
+  of its own. The first step that changes such a row unpacks it.
 - `generation`: tells this table from the one that is rebuilt in its place.
 
 A table that fails a check is discarded by deleting the watermark, and is then rebuilt like an empty one.
@@ -15,7 +18,7 @@ A table that fails a check is discarded by deleting the watermark, and is then r
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
@@ -30,20 +33,20 @@ import redis.asyncio
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from assayline.schemas.cells import Changes
+from assayline.schemas.cells import Changes, PackedRows
 from assayline.schemas.config.servers import address
 from assayline.schemas.errors import Unavailable, UserError
 from assayline.schemas.worker_status import WorkerStatus
 from assayline.streams.batching import batched
-from assayline.streams.tables import Refill
+from assayline.streams.tables import Refill, unpack_row
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-VERSION = 2
+VERSION = 3
 """Part of the table's keys, so that a table of another version is neither read nor disturbed."""
 _TIMEOUTS: dict[str, Any] = {"socket_connect_timeout": 5, "socket_timeout": 20}
 _REFILLS = 3
-_CELLS_AT_ONCE = 10_000
+_BYTES_AT_ONCE = 2**21
 _ASIDE_SECONDS = 600
 """How long the rows of a snapshot outlast a process that died while it loaded them."""
 _DISCARD = "return (redis.call('HGET', KEYS[1], 'generation') or '') == ARGV[1] and redis.call('DEL', KEYS[1])"
@@ -71,6 +74,7 @@ class RedisTable:
         self._replace = self._redis.register_script(Path(__file__).with_name("replace.lua").read_text())
         self._watermark = f"{self.prefix}v{VERSION}:watermark"
         self._rows = f"{self.prefix}v{VERSION}:row:"
+        self._packed = f"{self.prefix}v{VERSION}:packed"
         self._workers = f"{self.prefix}workers"
         self._furthest = 0
         """The furthest position ever seen. A table short of it is being rebuilt, and is not read."""
@@ -109,36 +113,43 @@ class RedisTable:
         # Amounts go as text, since Lua's numbers are floats.
         add = {row: {cell: str(amount) for cell, amount in cells.items()} for row, cells in changes.add.items()}
         encoded = orjson.dumps({"drop": list(changes.drop), "add": add, "put": changes.put, "keep": changes.keep})
-        done = self._ask(lambda: self._apply([self._watermark], [start, end, self._rows, encoded, uuid.uuid4().hex]))
-        if done:
+        arguments: list[str | int | bytes] = [start, end, self._rows, encoded, uuid.uuid4().hex]
+        unpacked: dict[str, Mapping[str, str]] = {}
+        while True:
+            step = partial(self._apply, [self._watermark, self._packed], [*arguments, orjson.dumps(unpacked)])
+            answer = self._ask(step)
+            if not isinstance(answer, list):
+                break
+            position, found = self._checked(answer)
+            if position != start:
+                return False
+            unpacked.update(zip(answer, found, strict=True))
+        if answer:
             self._reached(end)
-        return bool(done)
+        return bool(answer)
 
-    def replace(self, rows: dict[str, dict[str, str]], start: int, end: int) -> bool:
-        """The rows are written aside, a few at a time, and one script then renames them all."""
+    def replace(self, rows: PackedRows, start: int, end: int) -> bool:
+        """The rows are written aside, a few at a time, and one script then puts them in the table's place."""
         generation = uuid.uuid4().hex
-        aside = f"{self.prefix}aside:{generation}:"
+        aside = f"{self.prefix}aside:{generation}"
 
-        def write(pieces: Sequence[tuple[str, Mapping[str, str]]]) -> None:
+        def write(some: Sequence[tuple[str, str]]) -> None:
             with self._redis.pipeline() as together:
-                for row, cells in pieces:
-                    together.hset(aside + row, items=[text for cell in cells.items() for text in cell])
-                    together.expire(aside + row, _ASIDE_SECONDS)
+                together.hset(aside, items=[text for row in some for text in row])
+                together.expire(aside, _ASIDE_SECONDS)
                 together.execute()
 
         try:
-            for pieces in batched(_pieces(rows), lambda piece: len(piece[1]), None, _CELLS_AT_ONCE):
+            for some in batched(rows.items(), lambda row: len(row[1]), None, _BYTES_AT_ONCE):
                 if self.position() != start:
                     return False
-                self._ask(partial(write, pieces))
-            listed = orjson.dumps([(row, len(cells), str(_checksum(cells))) for row, cells in rows.items() if cells])
-            arguments: list[str | int | bytes] = [start, end, self._rows, aside, listed, generation]
-            done = self._ask(lambda: self._replace([self._watermark], arguments))
+                self._ask(partial(write, some))
+            arguments: list[str | int] = [start, end, self._rows, len(rows), generation]
+            done = self._ask(lambda: self._replace([self._watermark, self._packed, aside], arguments))
         finally:
             # Also after a refusal: a full Redis must get its room back.
             with suppress(redis.RedisError):
-                for keys in batched((aside + row for row in rows), len, 1000, 2**20):
-                    self._redis.unlink(*keys)
+                self._redis.unlink(aside)
         if done < 0:
             raise Unavailable(f"Redis at {self._where} has just lost data; the ledger is rebuilt on the next try")
         if done:
@@ -176,18 +187,21 @@ class RedisTable:
 
         def fetch() -> list[Any]:
             with self._redis.pipeline() as together:
-                together.hmget(self._watermark, ["position", "begun", "generation", *(f"row:{row}" for row in rows)])
+                fields = ["position", "begun", "generation", "packed", *(f"row:{row}" for row in rows)]
+                together.hmget(self._watermark, fields)
+                together.hlen(self._packed)
+                together.hmget(self._packed, [*rows, ""])  # Redis refuses to be asked for none.
                 for row in rows:
                     together.hgetall(self._rows + row)
                 return together.execute()
 
-        (position, begun, generation, *checksums), *stored = self._ask(fetch)
-        found: list[Mapping[str, str]] = [
-            cells if checksum else {} for cells, checksum in zip(stored, checksums, strict=True)
-        ]
-        if position == begun and [_checksum(cells) for cells in found] == [int(kept or 0) for kept in checksums]:
-            self._reached(int(position or 0))
-            return int(position or 0), found
+        (position, begun, generation, loaded, *checksums), held, packed, *stored = self._ask(fetch)
+        if position == begun and loaded in (None, str(held)):
+            with suppress(ValueError):
+                packed = packed[:-1] if loaded else [None] * len(rows)
+                found = [_sound_row(*row) for row in zip(rows, checksums, stored, packed, strict=True)]
+                self._reached(int(position or 0))
+                return int(position or 0), found
         if self._ask(lambda: self._redis.eval(_DISCARD, 1, self._watermark, generation or "")):
             logger.warning("the ledger's table in Redis at %s was damaged; rebuilding it from the log", self._where)
         return 0, [{} for _ in rows]
@@ -224,11 +238,13 @@ class RedisTable:
             raise Unavailable(f"cannot use Redis at {self._where}: {error}") from None
 
 
-def _pieces(rows: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, Mapping[str, str]]]:
-    for row, cells in rows.items():
-        items = list(cells.items())
-        for start in range(0, len(items), _CELLS_AT_ONCE):
-            yield row, dict(items[start : start + _CELLS_AT_ONCE])
+def _sound_row(name: str, checksum: str | None, cells: Mapping[str, str], packed: str | None) -> Mapping[str, str]:
+    """Raises `ValueError` if the row is damaged."""
+    if checksum is None:
+        return {} if packed is None else unpack_row(name, packed)
+    if _checksum(cells) != int(checksum):
+        raise ValueError(f"the row {name!r} fails its checksum")
+    return cells
 
 
 def _checksum(cells: Mapping[str, str]) -> int:

@@ -1,6 +1,7 @@
 """Snapshots of the ledger's table, in a folder and in Kafka, read into memory and into Redis."""
 
 import asyncio
+import itertools
 import json
 import random
 from contextlib import closing
@@ -14,6 +15,7 @@ from assayline.agents.upkeep.tally import catch_up, listed, table_at
 from assayline.ledger.log import snapshots as stored
 from assayline.ledger.log.events import close_events, expect_event
 from assayline.ledger.log.fold import fold
+from assayline.schemas.cells import Changes
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import Unavailable
 from assayline.schemas.events import MAX_EVENT_BYTES, encode
@@ -23,7 +25,7 @@ from assayline.streams.moment import moment
 from assayline.streams.redis import table as redis_table
 from assayline.streams.redis.table import RedisTable
 from assayline.streams.store import Writes
-from assayline.streams.tables import MemoryTable
+from assayline.streams.tables import MemoryTable, pack_row
 from tests.files import configure, write_lines
 from tests.kafka import unique_name
 from tests.ledger.harness import NOW, Ledger
@@ -59,6 +61,10 @@ def folded(events):
     return table.rows
 
 
+def packed(rows):
+    return {name: pack_row(name, cells) for name, cells in rows.items()}
+
+
 async def write(store, events, snapshots_after=()):
     async with store.writer("test") as writer:
         for start, end in zip([0, *snapshots_after], [*snapshots_after, None], strict=True):
@@ -68,12 +74,12 @@ async def write(store, events, snapshots_after=()):
 
 
 async def rebuilt(store, table=None):
-    """The rows, and the first position that was read."""
+    """The rows, and the position from which the log was folded."""
     table, starts, read = table or MemoryTable(), [], store.read
     store.read = lambda log, start, end: (log == "ledger" and starts.append(start[0])) or read(log, start, end)
     await catch_up(store, table)
     del store.read
-    return getattr(table, "rows", None), min(starts)
+    return getattr(table, "rows", None), starts[-1]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -85,7 +91,8 @@ async def test_a_snapshot_and_its_tail_equal_the_whole_log(tmp_path, seed):
     assert len(known) == 3
     lines = folder.file("ledger").read_bytes()
     for snapshot, cut in zip(known, reversed(cuts), strict=False):
-        assert stored.unpack(snapshot, lines[snapshot["start"] : snapshot["end"]].splitlines()) == folded(events[:cut])
+        await tally.load(folder, table := MemoryTable(), 0, [snapshot])
+        assert table.rows == folded(events[:cut])
     assert await rebuilt(Folder(tmp_path)) == (folded(events), known[0]["position"])
     assert folded(lines.splitlines()) == (await table_at(folder, await moment(folder))).rows == folded(events)
 
@@ -143,7 +150,7 @@ async def test_snapshots_take_a_bounded_share_of_the_log(tmp_path, monkeypatch):
 
 def test_a_large_table_is_cut_into_events_that_fit(monkeypatch):
     monkeypatch.undo()
-    rows = {"labels": {"key": random.Random(0).randbytes(10**6).hex()}, "empty": {}}
+    rows = packed({"labels": {"key": random.Random(0).randbytes(10**6).hex()}, "em: pty": {}})
     id, parts = stored.pack(rows, 7)
     assert len(parts) > 2 and max(map(len, parts)) <= MAX_EVENT_BYTES
     snapshot = {"id": id, "position": 7, "parts": len(parts)}
@@ -178,22 +185,77 @@ async def test_redis_is_refilled_from_a_snapshot_in_kafka(stack, table, monkeypa
 def test_redis_shows_the_old_table_until_the_new_one_is_whole(stack, table, monkeypatch):
     old, new = {"a": {"x": "1"}, "gone": {"x": "1"}}, {"a": {"y": "2", "z": "3"}, "b": {"x": ""}, "empty": {}}
     names, seen, position = ["a", "b", "gone"], [], table.position
-    monkeypatch.setattr(redis_table, "_CELLS_AT_ONCE", 1)
-    assert table.replace(old, 0, 5)
+    monkeypatch.setattr(redis_table, "_BYTES_AT_ONCE", 1)
+    assert table.replace(packed(old), 0, 4) and table.advance(Changes(add={"gone": {"x": 0}}), 4, 5)
     monkeypatch.setattr(table, "position", lambda: seen.append(table.read(names)) or position())
-    assert table.replace(new, 5, 9)
+    assert table.replace(packed(new), 5, 9)
     assert seen == [[old["a"], {}, old["gone"]]] * 3
-    assert not table.replace(old, 5, 12)
+    assert not table.replace(packed(old), 5, 12)
     assert (table.read(names), position()) == ([new["a"], new["b"], {}], 9)
     with redis.Redis.from_url(stack.redis) as client:
-        assert [client.ttl(key) for key in client.keys(f"{table.prefix}*")] == [-1] * 3
+        assert [client.ttl(key) for key in client.keys(f"{table.prefix}*")] == [-1] * 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_packed_rows_in_redis_change_as_those_in_memory_do(table, seed):
+    events, chance = history(seed), random.Random(seed)
+    cuts = [*sorted(chance.sample(range(1, len(events)), 5)), len(events)]
+    assert table.replace(packed(folded(events[: cuts[0]])), 0, cuts[0])
+    names = list(folded(events))
+    for start, end in itertools.pairwise(cuts):
+        assert table.advance(fold(events[start:end]), start, end)
+        expected = folded(events[:end])
+        assert table.read(names) == [expected.get(name, {}) for name in names]
+
+
+PACKED_DAMAGE = {
+    "evicted": lambda client, key: client.delete(key),
+    "a row less": lambda client, key: client.hdel(key, "a"),
+    "another row's cells": lambda client, key: client.hset(key, "a", client.hget(key, "b")),
+    "other bytes": lambda client, key: client.hset(key, "a", b"\xff" + client.hget(key, "a")[1:]),
+}
+
+
+@pytest.mark.parametrize("damage", PACKED_DAMAGE)
+@pytest.mark.parametrize("changed", [False, True])
+def test_damage_to_packed_rows_is_never_read(stack, table, damage, changed):
+    assert table.replace(packed({"a": {"x": "1"}, "b": {"x": "2"}}), 0, 5)
+    with redis.Redis.from_url(stack.redis) as client:
+        PACKED_DAMAGE[damage](client, client.keys(f"{table.prefix}*:packed")[0])
+    if changed:
+        table.advance(Changes(add={"a": {"x": 1}}), 5, 6)
+    with pytest.raises(Unavailable, match="lost data"):
+        table.read(["a"])
+    assert table.position() == 0
+
+
+@pytest.mark.parametrize("most_layers", [3, 100])
+async def test_a_snapshot_writes_little_more_than_what_has_changed(tmp_path, monkeypatch, most_layers):
+    monkeypatch.setattr(stored, "MOST_LAYERS", most_layers)
+    chance, ledger, cuts = random.Random(0), Ledger({"any": "x >= 0"}), []
+    for step in range(12):
+        # Mostly new crawls, and now and then a late record of an old one.
+        sums = [
+            ("hosts", f"c{step}-{n}", {f"s:{bucket}": chance.randrange(99) for bucket in range(99)}) for n in (0, 1)
+        ]
+        sums.append(("hosts", f"c{chance.randrange(step + 1)}-0", {"s:0": 1}))
+        ledger.append([encode("counts", at=NOW, plans={}, sums=sums)])
+        cuts.append(len(ledger.log))
+    folder = Folder(tmp_path, create=True)
+    await write(folder, ledger.log, cuts)
+    newest = (await listed(folder))[0]
+    layers, whole = stored.layers_of(newest), folded(ledger.log)
+    size = sum(map(len, stored.pack(packed(whole), 0)[1]))
+    assert await rebuilt(folder) == (whole, newest["position"])
+    assert 1 < len(layers) <= most_layers and sum(layer["bytes"] for layer in layers) < 2 * size
+    assert newest["bytes"] < size / 2
 
 
 def test_rows_that_redis_loses_while_they_are_loaded_make_no_table(table, monkeypatch):
-    monkeypatch.setattr(redis_table, "_CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(redis_table, "_BYTES_AT_ONCE", 1)
     monkeypatch.setattr(table, "position", lambda: table.erase() or 0)
     with pytest.raises(Unavailable, match="lost data"):
-        table.replace({"a": {"x": "1", "y": "2"}}, 0, 5)
+        table.replace(packed({"a": {"x": "1"}, "b": {"y": "2"}}), 0, 5)
     assert table.read(["a"]) == [{}]
 
 

@@ -22,7 +22,7 @@ def test_condensed_events_make_the_same_table_of_fewer_bytes(seed):
         del rest[:size]
     table = MemoryTable()
     table.apply(fold(condensed))
-    seen, seen_before = table.rows.pop("seen"), ledger.table.rows.pop("seen")
+    seen, seen_before = table.rows.opened.pop("seen"), ledger.table.rows.opened.pop("seen")
     assert table.rows == ledger.table.rows
     assert all(0 <= float(seen[crawl]) - float(at) < 60 for crawl, at in seen_before.items())
     assert sum(map(len, condensed)) < 0.9 * sum(map(len, ledger.log))
