@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from assayline.agents.origin import find_origin
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import measuring_config
-from assayline.console.actions.where import Part, Where
+from assayline.console.actions.where import OutputPart, Where
 from assayline.ledger.selectors.marks import HIT, NULL
 from assayline.schemas.config.pipeline import Config, load_config
 from assayline.schemas.envelope import Output
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from assayline.ledger.selectors.marking import Selectors
 
 ESTABLISHED = "established"
-Rereader = Callable[[], Iterable[Part]]
+Rereader = Callable[[], Iterable[OutputPart]]
 """Gives the same records in the same order each time it is called."""
 
 
@@ -95,7 +95,7 @@ class Removal:
                 finding.nulls += int((answers == NULL).sum())
             yield from (part.outputs[place] for place in kept)
 
-    def _evaluated(self, records: Rereader) -> Iterator[tuple[Part, "States"]]:
+    def _evaluated(self, records: Rereader) -> Iterator[tuple[OutputPart, "States"]]:
         """Each part, with a row of states for each record. One that cannot be read gives NULL."""
         conditions, done = self._selectors.conditions, 0
         if self._whole:
@@ -144,11 +144,11 @@ def good_among(removed: int, hits: int, counted: int, precision: Range | None) -
     )
 
 
-def _readable(part: Part) -> list[int]:
+def _readable(part: OutputPart) -> list[int]:
     return [place for place in range(len(part.outputs)) if place not in part.unreadable]
 
 
-def _rows(part: Part) -> list[Data]:
+def _rows(part: OutputPart) -> list[Data]:
     return list(map(part.fields.data, _readable(part)))
 
 

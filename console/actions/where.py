@@ -25,7 +25,7 @@ class Read(NamedTuple):
     data: Data | None
 
 
-class Part(NamedTuple):
+class OutputPart(NamedTuple):
     """Some outputs, and their fields by column."""
 
     outputs: Sequence[Output]
@@ -34,20 +34,20 @@ class Part(NamedTuple):
     """The places of those that have no fields."""
 
 
-def built_part(reads: Sequence[Read]) -> Part:
+def built_part(reads: Sequence[Read]) -> OutputPart:
     unreadable = {place for place, read in enumerate(reads) if read.data is None}
-    return Part([read.output for read in reads], RowBatch([read.data or {} for read in reads]), unreadable)
+    return OutputPart([read.output for read in reads], RowBatch([read.data or {} for read in reads]), unreadable)
 
 
-def part_of(outputs: Sequence[Output], parser: Parser) -> Part:
+def part_of(outputs: Sequence[Output], parser: Parser) -> OutputPart:
     fields = ParsedBatch([output.raw if output.parsed else b"" for output in outputs], parser)
     if not parser.names_crawl:
         # The verdict names the crawl, which spares asking SQL for it again.
         fields.give("crawl", [crawl_field(output.verdict["crawl"]) for output in outputs])
-    return Part(outputs, fields, fields.errors)
+    return OutputPart(outputs, fields, fields.errors)
 
 
-def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[Part]:
+def parsed_parts(outputs: Iterable[Output], parser: Parser) -> Iterator[OutputPart]:
     return (part_of(part, parser) for part in in_parts(outputs))
 
 
