@@ -85,7 +85,7 @@ def main():
         for attempt in range(3):
             ours.append(process("scan --counts-only", *command, folder / f"counts{attempt}", "--counts-only"))
             theirs.append(process("DuckDB", "-P", scan_peer.__file__, table, json.dumps(SELECTORS)))
-        by_clock, by_cpu = (peer / own for own, peer in zip(min(ours), min(theirs), strict=True))
+        by_clock, by_cpu = (min(run[at] for run in theirs) / min(run[at] for run in ours) for at in (0, 1))
         print(f"as commands: {by_cpu:.2f} times as fast by CPU, {by_clock:.2f} by the clock", flush=True)
         process("scan with samples and word counts", *command, folder / "whole")
         ours, theirs = [], []
