@@ -51,7 +51,7 @@ def show_profile(profile: CorpusProfile) -> None:
     if not profile["hosts"]:
         say("No record has a URL. If yours do, name the field with `fields: {url: PATH}`.")
     if not groups.get("languages") and groups.get("detected") == []:
-        say("No record has a `language`, and none was detected. Detection needs the `language` extra.")
+        say("No record has a `language`, and none was detected.")
     if 0 < profile["sampled"] < 0.9 * profile["documents"]:
         say(f"Patterns were sought in {profile['sampled']:,} random documents. Counts without ~ are exact.")
     say("These are places to look, not defects. Paste one after `selector:` in a finding, then scan and label it.")
