@@ -73,6 +73,7 @@ class Sifter(NamedTuple):
 
     def _batches(self, stretch: Stretch) -> Iterator[pa.RecordBatch]:
         metadata, sizes, with_dictionary = pq.read_metadata(stretch.file), Counter[str](), set[str]()
+        with_deltas = set[str]()
         groups = list(map(metadata.row_group, stretch.groups))
         places = [at for at, column in enumerate(metadata.schema) if column.path in self.columns]
         for column in (group.column(at) for group in groups for at in places):
@@ -80,9 +81,14 @@ class Sifter(NamedTuple):
                 sizes[column.path_in_schema] += column.total_uncompressed_size
                 if column.has_dictionary_page:
                     with_dictionary.add(column.path_in_schema)
+                if any(encoding.startswith("DELTA") for encoding in column.encodings):
+                    with_deltas.add(column.path_in_schema)
         largest = max(group.num_rows for group in groups)
         is_large = largest >= _LARGE_GROUP
-        coded = {name for name in with_dictionary if is_large and sizes[name] < _CODE_BYTES * stretch.rows}
+        # Arrow cannot read deltas into a dictionary, and some writers turn to them when a dictionary is full.
+        coded = {
+            name for name in with_dictionary - with_deltas if is_large and sizes[name] < _CODE_BYTES * stretch.rows
+        }
         options = {"metadata": metadata, "read_dictionary": sorted(coded), "buffer_size": 2**20, "pre_buffer": False}
         with pq.ParquetFile(stretch.file, **options) as file:
             row_bytes = 1 + sizes.total() // stretch.rows

@@ -117,3 +117,25 @@ def test_long_texts_in_a_dictionary_are_read_a_few_at_a_time(tmp_path):
     with counter([tmp_path / "a.parquet"], ["lang = 'cs'"]) as sieved:
         batches = sieved._sifter._batches(*sifting.stretches(str(tmp_path / "a.parquet")))
         assert max(batch.nbytes for batch in batches) <= sifting._BATCH_BYTES
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"data_page_version": "2.0", "compression": "gzip"},
+        {"use_dictionary": False, "column_encoding": {"domain": "DELTA_BYTE_ARRAY"}},
+        {"dictionary_pagesize_limit": 16, "write_batch_size": 8, "store_schema": False},
+    ],
+)
+def test_however_a_file_is_written(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(sifting, "_LARGE_GROUP", 10)
+    schema = pa.schema({"dump": pa.string(), "domain": pa.string(), "meta.score": pa.int32()})
+    groups = [["b.sk"] * 300, [], [None] * 40, [f"{n % 20}.web.app" for n in range(60)], [""] * 20, []]
+    with pq.ParquetWriter(tmp_path / "a.parquet", schema, **options) as writer:
+        for hosts in groups:
+            writer.write_table(pa.table([[host and "CC" for host in hosts], hosts, [1] * len(hosts)], schema))
+    pq.write_table(schema.empty_table(), tmp_path / "b.parquet")
+    files, selectors = [tmp_path / "a.parquet", tmp_path / "b.parquet"], ["domain LIKE '%.web.app'", "meta.score > 1"]
+    with counter(files, selectors) as sieved, counter(files, selectors) as whole:
+        whole._sifter = None
+        assert sieved._sifter and cells(sieved) == cells(whole) and sieved.records == 420
