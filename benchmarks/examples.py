@@ -5,43 +5,15 @@ import random
 from itertools import accumulate, count
 
 CITIES = ("Paris", "Lima", "Oslo", "Accra", "Hanoi")
-COMMON = [
-    "the",
-    "of",
-    "and",
-    "to",
-    "a",
-    "in",
-    "is",
-    "that",
-    "it",
-    "for",
-    "with",
-    "as",
-    "on",
-    "be",
-    "this",
-    "are",
-    "by",
-    "you",
-    "can",
-    "from",
-    "or",
-    "which",
-    "an",
-    "your",
-    "how",
-    "what",
-]
+LETTERS = "aaeeeiioouttnnsshrrdlcmwfgpb"
+COMMON = "the of and to a in is that it for with as on be this are by you can from or which an your how what"
 
 
 class Writer:
     def __init__(self, seed=0):
         letters = random.Random(0)
-        made = [
-            "".join(letters.choices("aaeeeiioouttnnsshrrdlcmwfgpb", k=letters.randint(3, 9))) for _ in range(30_000)
-        ]
-        self.chance, self._words = random.Random(seed), COMMON + made
+        made = ["".join(letters.choices(LETTERS, k=letters.randint(3, 9))) for _ in range(30_000)]
+        self.chance, self._words = random.Random(seed), COMMON.split() + made
         self._weights = list(accumulate(1 / (rank + 3) for rank in range(len(self._words))))
         self._sentences = [self.sentence(15) for _ in range(5000)]
 
