@@ -9,7 +9,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import NamedTuple
@@ -24,7 +24,8 @@ from assayline.ledger.log.events import expect_event
 from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord, Unavailable
-from assayline.schemas.record import DEFAULT, Parser
+from assayline.schemas.record import DEFAULT, Parser, name_in
+from assayline.schemas.record_columns import ParsedBatch
 from assayline.streams.files.feed import Feed, Part
 from assayline.streams.files.inputs import identity, inputs_for
 from assayline.streams.kafka.brokers import PATIENCE
@@ -125,15 +126,9 @@ class _Publisher:
         return messages
 
     def _crawls(self, raws: list[bytes]) -> list[str]:
-        crawls, records = [DEFAULT] * len(raws), {}
-        for place, raw in enumerate(raws):
-            with suppress(BadRecord):
-                records[place] = self._parser.parse(raw)
-        self._crawl_names.fill(list(records.values()))
-        for place, record in records.items():
-            with suppress(BadRecord):
-                crawls[place] = record.name("crawl")
-        return crawls
+        records = ParsedBatch(raws, self._parser)
+        self._crawl_names.fill_batch(records)
+        return list(map(_crawl_named, records.column("crawl")))
 
     async def _send(self, records: _Records, file: str) -> int:
         """Sends those that are new, in one transaction with their receipt, and says how many."""
@@ -187,6 +182,13 @@ class _Publisher:
             )
 
         await self._store.agree(declare)
+
+
+def _crawl_named(value: object) -> str:
+    try:
+        return name_in("crawl", value)
+    except BadRecord:
+        return DEFAULT
 
 
 async def _read_ahead(parts: Iterator[_Records]) -> AsyncIterator[_Records]:
