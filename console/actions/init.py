@@ -59,7 +59,7 @@ def starter_for(locations: Sequence[str]) -> Starter:
     if "answer" not in layout.fields and _solutions_are_references(rows):
         layout = Layout(layout.format, layout.fields | {"answer": "solution"})
     parser = layout.parser()
-    records = [parser.parse(row.raw) for row in rows]
+    records = rows if layout.format == "native" and not layout.fields else [parser.parse(row.raw) for row in rows]
     _refuse_to_hide(records, layout)
     blocks = blocks_for(records)
     gates = [name for name, block in blocks.items() if any(line.startswith(f"{name}:") for line in block)]
@@ -121,9 +121,12 @@ def _solutions_are_references(rows: Sequence[Record]) -> bool:
     """As in MATH, where a worked `solution` boxes the answer, and a model's response stands beside it."""
 
     def is_reference(record: Record) -> bool:
-        example, solution = record.example, record.text("solution") or ""
+        solution = record.text("solution") or ""
+        if not ("\\boxed" in solution or "####" in solution):
+            return False
+        example = record.example
         beside = example.response not in (None, solution) and not (example.answer or record.data.get("tests"))
-        return beside and ("\\boxed" in solution or "####" in solution) and is_checkable(solution)
+        return beside and is_checkable(solution)
 
     return _has(rows, is_reference)
 

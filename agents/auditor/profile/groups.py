@@ -51,8 +51,8 @@ class _Profiler:
             self._suspect_texts(texts)
         self._suspects["languages"] = list(self._languages())
         self._suspects["lengths"] = list(self._lengths(texts))
-        selectors = list(dict.fromkeys(suspect.selector for found in self._suspects.values() for suspect in found))
-        counts = dict(zip(selectors, self._table.count(selectors), strict=True))
+        suspects = {suspect.selector: suspect for found in self._suspects.values() for suspect in found}
+        counts = dict(zip(suspects, self._table.count(list(suspects.values())), strict=True))
         counted: dict[GroupKind, list[ProfileRow]] = {}
         for kind, found in self._suspects.items():
             distinct = {suspect.selector: suspect for suspect in found if counts[suspect.selector].documents}
@@ -185,7 +185,7 @@ class _Profiler:
         self._add("lines", repeats.lines(texts, _SPARE * self._top, families))
         digest = f"md5({(main := self._main(columns)).sql})"
         copies = f"{digest} IN (SELECT {digest} FROM meta GROUP BY 1 HAVING count(*) > 1)"
-        self._suspects["duplicates"] = [Suspect(f"the same {main.name}", copies)]
+        self._suspects["duplicates"] = [Suspect(f"the same {main.name}", copies, copies_of=main.sql)]
 
     def _main(self, columns: list[TextColumn]) -> TextColumn:
         return max(columns, key=lambda column: self._table.filled[column.sql])

@@ -34,6 +34,15 @@ class Suspect(NamedTuple):
 
     name: str
     selector: str
+    quotes: tuple[str, str] | None = None
+    """The column and the passage, if the selector only looks for that."""
+    copies_of: str | None = None
+    """The column, if the selector finds its exact copies."""
+
+    @classmethod
+    def quoting(cls, column: TextColumn, passage: str) -> "Suspect":
+        written = column.written(passage)
+        return cls(passage, containing(column.sql, written), (column.sql, written))
 
 
 class SampledText(NamedTuple):
@@ -86,7 +95,7 @@ def lines(texts: Sequence[SampledText], limit: int, templates: Iterable[set[int]
     # Of lines that come together, the longest says most.
     by_length = dict(sorted(groups.items(), key=lambda item: -min(len(item[0][1]), _LONGEST_QUOTE)))
     quotes = ((column, _quote(line)) for column, line in _distinct(by_length, limit, templates))
-    return Repeats([Suspect(quote, column.holding(quote)) for column, quote in quotes], len(groups))
+    return Repeats([Suspect.quoting(column, quote) for column, quote in quotes], len(groups))
 
 
 def _windows(text: str) -> NDArray[np.uint64]:
@@ -135,7 +144,7 @@ def templates(texts: Sequence[SampledText], limit: int) -> tuple[Repeats, list[s
         if len(rows) >= FEWEST and not any(len(rows & other) >= _SAME_GROUP * len(rows) for other in families):
             column = Counter(member.column for member in members).most_common(1)[0][0]
             passage = _common_passage([member.text for member in members[:100]], values[best])
-            suspects.append(Suspect(passage, column.holding(passage)))
+            suspects.append(Suspect.quoting(column, passage))
             families.append(rows)
     return Repeats(suspects, len(values)), families
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -21,10 +22,8 @@ class TextColumn(NamedTuple):
     def sql(self) -> str:
         return f"{self.name}::VARCHAR" if self.nested else self.name
 
-    def holding(self, passage: str) -> str:
-        if self.escapes != "none":
-            passage = json.dumps(passage, ensure_ascii=self.escapes == "ascii")[1:-1]
-        return containing(self.sql, passage)
+    def written(self, passage: str) -> str:
+        return passage if self.escapes == "none" else json.dumps(passage, ensure_ascii=self.escapes == "ascii")[1:-1]
 
 
 def constant(text: str) -> str:
@@ -40,6 +39,11 @@ def containing(column: str, part: str) -> str:
     if _WILDCARD.search(part):
         return f"strpos({column}, {constant(part)}) > 0"
     return f"{column} LIKE {constant(f'%{part}%')}"
+
+
+def containing_any(column: str, parts: Iterable[str]) -> str:
+    either = "|".join("".join(rf"\x{{{ord(character):x}}}" for character in part) for part in parts)
+    return f"regexp_matches({column}, '{either}')"
 
 
 def under(site: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import duckdb
@@ -11,13 +12,14 @@ import pyarrow as pa
 from duckdb.func import FunctionNullHandling, PythonUDFType
 from publicsuffixlist import PublicSuffixList
 
-from assayline.agents.auditor.profile.repeats import SampledText
+from assayline.agents.auditor.profile.repeats import SampledText, Suspect
 from assayline.agents.auditor.profile.rises import MOST_CRAWLS
-from assayline.agents.auditor.profile.spelling import TextColumn
+from assayline.agents.auditor.profile.spelling import TextColumn, containing_any
 from assayline.ledger.selectors.conditions import Conditions
 from assayline.ledger.selectors.fields import Field
 from assayline.ledger.selectors.marks import HIT
 from assayline.ledger.selectors.rewrite import HOST_COLUMN, host_sql, typed, with_host_column
+from assayline.streams.batching import batched
 
 LANGUAGES = ("language", "lang", "metadata.language", "meta.language")
 SCORES = ("language_score", "metadata.language_score")
@@ -35,6 +37,8 @@ _SAMPLE = 20_000
 _SAMPLE_CHARACTERS = 40_000_000
 _ENDS = 5000
 """Boilerplate stands at a document's start and end, so the middle of a long one is not searched."""
+_SEARCHED_AT_ONCE = 1500
+"""Characters of passages in one pattern. A much larger one outgrows the memory that makes it fast."""
 _NOT_SAID = ("role", "from", "type", "id", "tool_call_id")
 # Private suffixes are left out: each host under `web.app` has another owner, and together they are one farm.
 _SUFFIXES = PublicSuffixList(only_icann=True)
@@ -129,23 +133,47 @@ class ProfileTable:
             if sampled.text
         ]
 
-    def count(self, selectors: Sequence[str]) -> list[GroupCount]:
-        """By the SQL that `scan` runs, in one pass."""
-        if not selectors:
+    def count(self, suspects: Sequence[Suspect]) -> list[GroupCount]:
+        """By the SQL that `scan` runs, in one pass over the texts."""
+        if not suspects:
             return []
-        states = Conditions(selectors, self._columns, whole_corpus=True).states_sql
-        flags = ", ".join(f"{with_host_column(sql)} = {HIT} AS hit{place}" for place, sql in enumerate(states))
-        keys = (
-            f"row, {self.crawl} AS crawl, hash({self.sql('domain')}) AS host, {self.sql('domain')} IS NULL AS hostless"
-        )
-        self.ask(f"CREATE OR REPLACE TEMPORARY TABLE hits AS SELECT {keys}, {flags} FROM meta")
+        self.ask(f"CREATE OR REPLACE TEMPORARY TABLE hits AS {self._hits_query(suspects)}")
         counts = []
-        for place in range(len(states)):
+        for place in range(len(suspects)):
             hits = f"FROM hits WHERE hit{place}"
             ((hosts, first),) = self.ask(f"SELECT count(DISTINCT host) FILTER (NOT hostless), min(row) {hits}")
             counts.append(GroupCount(dict(self.ask(f"SELECT crawl, count(*) {hits} GROUP BY crawl")), hosts, first))
-        self._counted = list(selectors)
+        self._counted = [suspect.selector for suspect in suspects]
         return counts
+
+    def _hits_query(self, suspects: Sequence[Suspect]) -> str:
+        """Few texts hold any of the passages, so one search for several at once spares most of them the others."""
+        quoting = sorted((suspect.quotes, place) for place, suspect in enumerate(suspects) if suspect.quotes)
+        searches, search_of = list[str](), dict[int, int]()
+        for column, run in groupby(quoting, lambda quoted: quoted[0][0]):
+            for together in batched(run, lambda quoted: len(quoted[0][1]), None, _SEARCHED_AT_ONCE):
+                search_of |= {place: len(searches) for _, place in together}
+                searches.append(containing_any(column, [passage for (_, passage), _ in together]))
+        conditions = Conditions(
+            [*(suspect.selector for suspect in suspects), *searches], self._columns, whole_corpus=True
+        )
+        states = [f"{with_host_column(sql)} = {HIT}" for sql in conditions.states_sql]
+        searched = ["*", *(f"{state} AS found{number}" for number, state in enumerate(states[len(suspects) :]))]
+        host = self.sql("domain")
+        read = ["row", f"{self.crawl} AS crawl", f"hash({host}) AS host", f"{host} IS NULL AS hostless"]
+        flags = ["row", "crawl", "host", "hostless"]
+        for place, (suspect, state) in enumerate(zip(suspects, states, strict=False)):
+            flag = value = f"value{place}"
+            if suspect.copies_of:
+                state = f"md5_number({self.sql(suspect.copies_of)})"
+                flag = f"{value} IS NOT NULL AND count(*) OVER (PARTITION BY {value}) > 1"
+            elif suspect.quotes:
+                state = f"CASE WHEN found{search_of[place]} THEN {state} ELSE false END"
+            read.append(f"{state} AS {value}")
+            flags.append(f"{flag} AS hit{place}")
+        return (
+            f"SELECT {', '.join(flags)} FROM (SELECT {', '.join(read)} FROM (SELECT {', '.join(searched)} FROM meta))"
+        )
 
     def beyond(self, selector: str, others: Sequence[str], crawl: str) -> int:
         """How many documents of the crawl it matches that none of the others do. All were in the last `count`."""
