@@ -11,12 +11,12 @@ from assayline.agents.candidate import Candidate, Packed, first_candidate, first
 from assayline.ledger.log.counting import NewRecords, Standing
 from assayline.ledger.log.sums import outcome_of
 from assayline.ledger.selectors.marks import Marks
-from assayline.schemas.envelope import shared_parts
+from assayline.schemas.envelope import CLOSING, shared_opening
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.harbor import FIELD
 from assayline.schemas.record import DEFAULT, MAX_ID, MAX_NAME, hash_of, id_in, name_in
 from assayline.schemas.record_columns import ParsedBatch
-from assayline.schemas.verdict import VerdictDict
+from assayline.schemas.verdict import Route, VerdictDict
 from assayline.streams.store import Entry, Headers
 
 
@@ -26,6 +26,25 @@ class _Group(NamedTuple):
     verdict: VerdictDict
     marks: Marks | None
     places: list[int]
+
+
+class Verdicts(NamedTuple):
+    """A batch's outputs, without the records' bytes wherever an entry holds those."""
+
+    routes: list[Route]
+    openings: list[bytes]
+    whole: dict[int, Packed]
+    """By place. These take the place of what the lists hold."""
+
+    def packed(self, entries: Sequence[Entry]) -> list[Packed]:
+        """Each record's output, in the order of the entries."""
+        packed: list[Packed] = [
+            (route, (entry.key, b"".join((opening, entry.value or b"", CLOSING)), entry.headers))
+            for route, opening, entry in zip(self.routes, self.openings, entries, strict=True)
+        ]
+        for place, output in self.whole.items():
+            packed[place] = output
+        return packed
 
 
 class Arrivals:
@@ -73,20 +92,15 @@ class Arrivals:
             if own := given[place]:
                 candidate.mark(own)
 
-    def packed(self) -> list[Packed]:
-        """Each record's output, in the order of the entries."""
-        packed: list[Any] = [None] * len(self.entries)
-        entries, uids, sources, raws, dumps = self.entries, self.uids, self.sources, self.records.raws, orjson.dumps
+    def verdicts(self) -> Verdicts:
+        routes, openings = list[Route](["quarantine"]) * len(self.entries), [b""] * len(self.entries)
+        uids, sources, dumps = self.uids, self.sources, orjson.dumps
         for verdict, _, places in self._groups:
-            route, ids = verdict["route"], self._ids
-            opening, to_uid, to_source, to_record, end = shared_parts(verdict)
+            route, ids, opening = verdict["route"], self._ids, shared_opening(verdict)
             for place in places:
-                id, uid, source, entry = dumps(ids[place]), dumps(uids[place]), dumps(sources[place]), entries[place]
-                envelope = b"".join((opening, id, to_uid, uid, to_source, source, to_record, raws[place], end))
-                packed[place] = route, (entry.key, envelope, entry.headers)
-        for place, candidate in self.built.items():
-            packed[place] = candidate.packed()
-        return packed
+                routes[place] = route
+                openings[place] = opening % (dumps(ids[place]), dumps(uids[place]), dumps(sources[place]))
+        return Verdicts(routes, openings, {place: candidate.packed() for place, candidate in self.built.items()})
 
     def to_count(self) -> tuple[NewRecords, dict[int, Candidate]]:
         """The records that are only columns, and the candidates by place. Between them they have each record once."""
@@ -102,7 +116,7 @@ class Arrivals:
         """The records that need no candidate. Ask only once the screen is done."""
         if self.records.parser.format == "harbor" or FIELD in self.records.names():
             self.candidates()
-        for place in self.records.errors:
+        for place in (*self.records.errors, *self.records.trimmed):
             self.candidate(place)
         if len(self.built) == len(self.entries):
             return []

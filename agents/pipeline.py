@@ -6,7 +6,7 @@ Each step takes a batch. `app.py` has a Faust agent for each, and `worker`, `run
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,17 +14,18 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from assayline.agents.admit.stage import Admit
 from assayline.agents.books import Books
-from assayline.agents.candidate import Candidate, Packed
+from assayline.agents.candidate import Candidate
+from assayline.agents.crew.crew import Crew
+from assayline.agents.decided import Decided, FileDecider, add_counts, add_outputs, decide_at_once
 from assayline.agents.intake import forwarding_message
 from assayline.agents.judging import Judging
 from assayline.agents.screen import Screen
 from assayline.agents.slow import SlowRecords, attend
 from assayline.agents.work import Work
-from assayline.ledger.log.counting import Counter, NewRecords
+from assayline.ledger.log.counting import Counter
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.waits import Effort, Waits
 from assayline.streams.lanes import Backpressure, Lane
-from assayline.streams.routes import revision_mark
 from assayline.streams.store import Log, Store, Writes
 from assayline.streams.threads import OneThread
 
@@ -46,6 +47,7 @@ class Pipeline:
         self._counters: WeakKeyDictionary[Lane, Counter] = WeakKeyDictionary()
         self._forwarded_to: WeakSet[Lane] = WeakSet()
         self._books: Books | None = None
+        self._crew = Crew[Decided]()
         self.store = store
         self.screening = Screen(config, store.id, waits, patient)
         self.admitting = Admit(config, store, shards, waits)
@@ -60,9 +62,7 @@ class Pipeline:
         batch = work.batch
         _log("screen", work)
         if not (self.screening.waits_for_others or self.admitting.active or self.judging.judge or batch.waited):
-            async with self._turn:  # Or a backlog would keep the thread busy for ever.
-                writes = await self._thread.call_if_long(batch.size, partial(self._decide_at_once, work))
-            work.lane.finish(batch, writes)
+            work.lane.finish(batch, await self._decide_here_or_elsewhere(work))
             return False
         work.candidates, unscreened = await self._thread.call_if_long(batch.size, partial(self._compute, work))
         for candidate, delivery in zip(work.candidates, batch.waited, strict=False):
@@ -115,34 +115,27 @@ class Pipeline:
             if candidate.forward_to is not None:
                 writes.logs["screened", candidate.forward_to].append(forwarding_message(candidate))
         decided = [candidate for candidate in candidates if candidate.forward_to is None]
-        self._write(map(Candidate.packed, decided), decided, None, lane, writes)
-
-    def _write(
-        self, outputs: Iterable[Packed], decided: list[Candidate], others: NewRecords | None, lane: Lane, writes: Writes
-    ) -> None:
-        """Each output goes into the same transaction as its ledger events, so the two always agree."""
-        logs, partition = writes.logs, lane.partition
-        for route, message in outputs:
-            logs[route, partition].append(message)
-        for verdict in (candidate.verdict for candidate in decided if candidate.previous):
-            logs["revisions", 0].append(revision_mark(verdict["uid"], "decided", verdict["revision"]))
-        if decided or others:
-            counted = self._counters[lane].count(decided, time.time(), others)
-            writes.add_events(counted.events).texts.update(counted.texts)
+        add_outputs(map(Candidate.packed, decided), lane.partition, writes)
+        add_counts(self._counters[lane], decided, None, writes)
 
     def _compute(self, work: Work) -> tuple[list[Candidate], list[Candidate]]:
         """Every candidate, and those of them that the gates have yet to screen."""
         arrivals = self.screening.compute(work.batch, work.lane in self._forwarded_to)
         return arrivals.candidates(), arrivals.unscreened()
 
+    async def _decide_here_or_elsewhere(self, work: Work) -> Writes:
+        async with self._turn:  # Or a backlog would keep the thread busy for ever.
+            if not (member := self._crew.member_with_room(work.batch.size)):
+                with self._crew.doing_it_alone():
+                    return await self._thread.call_if_long(work.batch.size, partial(self._decide_at_once, work))
+            called = FileDecider.call(member, work.batch)
+        return _with_outputs(work, await asyncio.wrap_future(called))
+
     def _decide_at_once(self, work: Work) -> Writes:
         """Steps 1 and 4 together, while the records are still in the processor's cache."""
         arrivals = self.screening.compute(work.batch, work.lane in self._forwarded_to, whole=False)
-        others, built = arrivals.to_count()
-        candidates = [built[place] for place in sorted(built)]
-        writes = self.admitting.withdrawals(candidates)
-        self._write(arrivals.packed(), candidates, others, work.lane, writes)
-        return writes
+        withdrawals = self.admitting.withdrawals([arrivals.built[place] for place in sorted(arrivals.built)])
+        return _with_outputs(work, decide_at_once(arrivals, self._counters[work.lane], withdrawals))
 
     async def _judge_after_all(self, work: Work, candidate: Candidate) -> bool:
         """For a record that was spared for a duplicate that then did not get in. False if it had to be set aside."""
@@ -183,6 +176,11 @@ class Pipeline:
         if lane.shard is not None:
             await self.admitting.open(lane.shard)
 
+    def share_with(self, crew: Crew[Decided]) -> None:
+        """For a pipeline that reads files, and has no gate or judge."""
+        self._crew = crew
+        crew.brief(partial(FileDecider, self._config, self.screening.selectors.findings, self.store.id))
+
     def backpressure(self) -> Backpressure:
         """Large batches spread a transaction's cost; small ones commit sooner when each record is slow."""
         if judge := self._config.judge:
@@ -191,6 +189,10 @@ class Pipeline:
                 return Backpressure(4 * size, size, slow=judge.batch_records)
             return Backpressure(max(2048, 2 * max(member.concurrency for member in judge.members())), 64)
         return Backpressure(1024, 32) if self.screening.waits_for_others else Backpressure(16_000, 2000)
+
+
+def _with_outputs(work: Work, decided: Decided) -> Writes:
+    return add_outputs(decided.verdicts.packed(work.batch.entries), work.lane.partition, decided.writes)
 
 
 def _log(step: str, work: Work) -> None:

@@ -2,10 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from assayline.agents.crawls import check_crawl_is_found
-from assayline.agents.folder_lane import begin, decide, opened
+from assayline.agents.crew.crew import Crew
 from assayline.agents.origin import CALLS, begun_inputs, input_keys
 from assayline.agents.upkeep.archive import archive
 from assayline.agents.upkeep.tally import catch_up
@@ -20,17 +23,27 @@ from assayline.streams.files.feed import Changed, Feed
 from assayline.streams.files.inputs import inputs_for
 from assayline.streams.folder.store import Folder
 from assayline.streams.lanes import Backpressure, Batch
-from assayline.streams.store import Entry, Writes
+from assayline.streams.store import Writes, keyless
 from assayline.streams.tables import MemoryTable
 from assayline.streams.threads import unattended
+
+if TYPE_CHECKING:
+    from assayline.agents.decided import Decided
 
 
 class Run:
     """One `assayline run`. The folder remembers how far each input came, so the same command goes on."""
 
     def __init__(
-        self, config: Config, config_file: Path | None, inputs: Sequence[str], out: Path, limit: int | None
+        self,
+        config: Config,
+        config_file: Path | None,
+        inputs: Sequence[str],
+        out: Path,
+        limit: int | None,
+        processes: int | None = None,
     ) -> None:
+        self._processes = processes
         self._config = config
         self._config_file = config_file
         self._locations = inputs_for(config, inputs)
@@ -47,6 +60,17 @@ class Run:
         self._share: float | None = None
 
     async def run(self, show: Progress) -> None:
+        config = self._config
+        # Gates remember what they have seen, or have processes of their own.
+        has_gates = config.judge or any(gate for _, gate in config.gates)
+        with closing(
+            Crew["Decided"](1 if has_gates else self._processes, () if self._limit else self._locations)
+        ) as crew:
+            await self._run(show, crew)
+
+    async def _run(self, show: Progress, crew: Crew["Decided"]) -> None:
+        from assayline.agents.folder_lane import begin, decide, opened  # Faust, while the crew starts.
+
         folder = Folder(self._out, create=True)
         # A folder or glob of inputs may come to cover the output, which is not input.
         self._locations = [location for location in self._locations if not folder.holds(location)]
@@ -61,6 +85,7 @@ class Run:
         async with opened(self._config, folder) as (pipeline, writer):
             if CALLS in folder.values:
                 raise UserError(f"{self._out} holds the results of a Validator; choose another --out")
+            pipeline.share_with(crew)
             writes = begin(folder, self._config, self._config_file, pipeline)
             self._keys = await unattended(input_keys, folder, self._locations, self._config)
             await writer.commit(writes)
@@ -99,7 +124,7 @@ class Run:
                 raise UserError(f"{error}, which {self._out} already holds; choose another --out") from None
             for part in feed.parts(room, backpressure.batch_bytes):
                 number = progress.setdefault(key, {"number": len(progress)})["number"]
-                entries = [Entry(row, None, raw) for row, (_, raw) in enumerate(part.rows, part.first)]
+                entries = keyless(count(part.first), [raw for _, raw in part.rows])
                 sources = [f"{feed.place} {line}" for line, _ in part.rows]
                 self._read += len(entries)
                 share = feed.input.share()

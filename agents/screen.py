@@ -17,6 +17,7 @@ from assayline.agents.intake import Intake
 from assayline.agents.when import When
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
+from assayline.schemas.config.finding import Finding
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.record import Record
@@ -39,8 +40,16 @@ def _custom_gates(config: Config, waits: Waits, patient: bool) -> dict[str, Gate
 class Screen:
     """The selectors, and the gates that need no memory of other records."""
 
-    def __init__(self, config: Config, store_id: str, waits: Waits, patient: bool = False) -> None:
-        self.selectors = Selectors(load_findings(config), config.columns)
+    def __init__(
+        self,
+        config: Config,
+        store_id: str,
+        waits: Waits,
+        patient: bool = False,
+        findings: Sequence[Finding] | None = None,
+    ) -> None:
+        """`findings` are those of `config`, if they are already loaded."""
+        self.selectors = Selectors(load_findings(config) if findings is None else findings, config.columns)
         self._intake = Intake(config, store_id)
         ours = built_in.build_named(config, waits)
         gates = ours | _custom_gates(config, waits, patient)

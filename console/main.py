@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from assayline.console import memory
 from assayline.console.commands import (
     audit,
     crawl,
@@ -27,6 +26,7 @@ from assayline.console.commands import (
 )
 from assayline.schemas import field_help
 from assayline.schemas.errors import UserError
+from assayline.streams import allocator
 
 _OPEN_FILES = 65_536
 app = typer.Typer(
@@ -63,7 +63,7 @@ def main() -> None:
     # We multiply no matrices, and OpenBLAS would start a spinning thread for each core when numpy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     field_help.is_read = False
-    memory.tune()
+    allocator.tune()
     _allow_sockets()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

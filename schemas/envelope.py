@@ -10,6 +10,7 @@ from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import VERSION, VerdictDict
 
 _OPEN = b'{"verdict":'
+CLOSING = b"}"
 _RECORD = b'},"record":'
 _RAW = b'null,"raw_base64":"'
 
@@ -31,14 +32,15 @@ class Output(NamedTuple):
 
 def pack(verdict: VerdictDict, raw: bytes, parsed: bool) -> bytes:
     if parsed:
-        return b"".join((_OPEN, orjson.dumps(verdict), b',"record":', raw, b"}"))
+        return b"".join((_OPEN, orjson.dumps(verdict), b',"record":', raw, CLOSING))
     return b"".join((_OPEN, orjson.dumps(verdict), b',"record":', _RAW, base64.b64encode(raw), b'"}'))
 
 
-def shared_parts(verdict: VerdictDict) -> list[bytes]:
-    """What stands around the `id`, `uid`, `source` and record, in that order, for records with a verdict like this."""
+def shared_opening(verdict: VerdictDict) -> bytes:
+    """What stands before the record, for verdicts like this. It has a `%b` for `id`, `uid` and `source`, in turn."""
     gap = cast(str, orjson.Fragment(b"\0"))
-    return pack({**verdict, "id": gap, "uid": gap, "source": gap}, b"\0", True).split(b"\0")
+    opening = pack({**verdict, "id": gap, "uid": gap, "source": gap}, b"", True).removesuffix(CLOSING)
+    return opening.replace(b"%", b"%%").replace(b"\0", b"%b")
 
 
 def unpack(envelope: bytes, key: bytes | None = None, headers: Sequence[tuple[str, bytes | None]] = ()) -> Output:

@@ -69,6 +69,8 @@ class ParsedBatch(RowBatch):
         self.parser = parser
         self.raws = list(raws)
         self.errors: dict[int, BadRecord] = {}
+        self.trimmed: list[int] = []
+        """The places of those whose bytes the parser has shortened."""
         self._records: dict[int, Record] = {}
         self._columns: dict[str, list[Any]] = {}
         self._strings: dict[str, Sequence[msgspec.Raw] | None] = {}
@@ -146,9 +148,12 @@ class ParsedBatch(RowBatch):
         for place in places:
             try:
                 record = self._records[place] = self.parser.parse(self.raws[place])
-                self.raws[place] = record.raw
             except BadRecord as error:
                 self.errors[place] = error
+            else:
+                if record.raw is not self.raws[place]:
+                    self.raws[place] = record.raw
+                    self.trimmed.append(place)
 
     @cached_property
     def _own_names(self) -> set[str]:

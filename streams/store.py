@@ -1,9 +1,10 @@
 """Where a pipeline keeps what it writes: Kafka topics for `worker`, a folder for `run`."""
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 
 from assayline.schemas.verdict import Route
@@ -30,6 +31,11 @@ class Entry(NamedTuple):
     key: bytes | None
     value: bytes
     headers: Headers = ()
+
+
+def keyless(offsets: Iterable[int], values: Iterable[bytes]) -> list[Entry]:
+    """Entries as files give them. Calling `Entry` for each takes three times as long."""
+    return list(map(tuple.__new__, repeat(Entry), zip(offsets, repeat(None), values, repeat(()))))
 
 
 def size_of(entries: Sequence[Entry]) -> int:

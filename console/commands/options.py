@@ -14,6 +14,10 @@ FromDir = Annotated[
     typer.Option("--from", metavar="DIR", help="Use the output of `run` or `scan`, not the live pipeline."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Processes = Annotated[
+    int | None,
+    typer.Option(min=1, max=64, metavar="N", help="How many evaluate findings. [default: up to 4, for large input]"),
+]
 Inputs = Annotated[
     list[str],
     typer.Argument(metavar="INPUT...", help="JSON(L), CSV, Parquet or Arrow: files, globs, s3://, hf:// or -."),

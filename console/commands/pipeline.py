@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from assayline.console.commands.options import AsJson, ConfigFile, Inputs
+from assayline.console.commands.options import AsJson, ConfigFile, Inputs, Processes
 
 app = typer.Typer()
 
@@ -48,6 +48,7 @@ def run(
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Only print the calls, tokens and cost that it would take.")
     ] = False,
+    processes: Processes = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline on files, with no servers. The same command again resumes."""
@@ -71,7 +72,7 @@ def run(
         raise UserError("name a folder for the results with --out DIR, or ask for --estimate")
     if path is None:
         output.note("There is no assayline.yaml, so no gate runs. `assayline init FILE` writes one.")
-    job = Run(config, path, inputs, out, limit)
+    job = Run(config, path, inputs, out, limit, processes)
     with output.progress("Validating") as show:
         until_stopped(job.run(show))
     rejects.print_run(job, out, as_json)

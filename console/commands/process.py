@@ -11,7 +11,7 @@ from typing import TypeVar
 import typer
 import uvloop
 
-from assayline.console import memory
+from assayline.streams import allocator
 
 T = TypeVar("T")
 _STOP_SECONDS = 15
@@ -29,7 +29,7 @@ def until_stopped(work: Awaitable[T], stopped_status: int = 130) -> T:
 
     # What the start made stays to the end, so the collector need not visit it again.
     gc.freeze()
-    memory.share_between_threads()
+    allocator.share_between_threads()
     # Not `asyncio.run`, which would then wait for the tasks of Kafka clients that were given up.
     return uvloop.new_event_loop().run_until_complete(main())
 

@@ -1,4 +1,4 @@
-"""A record batch on its way to Kafka.
+"""A record batch of a transaction, on its way to Kafka.
 
 aiokafka's own builder takes a call and a copy for each message, and works out the checksum without the processor's
 instruction for it. Together that was a tenth of a worker's time.
@@ -51,7 +51,7 @@ def _written(headers: Headers) -> bytes:
 
 
 class OutgoingBatch:
-    """The messages from `first` on that fit in `room` bytes before compression, and at least one. Part of a transaction.
+    """The messages from `first` on that fit in `room` bytes before compression, and at least one.
 
     aiokafka's producer takes it in place of a `BatchBuilder` that is closed.
     """

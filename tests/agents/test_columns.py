@@ -121,7 +121,12 @@ def decided(screen, config, entries, whole):
     others, built = arrivals.to_count()
     counted, table = Counter(config).count(list(built.values()), 0, others), MemoryTable()
     table.apply(fold(counted.events))
-    return [(route, *message[:2]) for route, message in arrivals.packed()], table.rows, counted.texts, len(built)
+    return (
+        [(route, *message[:2]) for route, message in arrivals.verdicts().packed(entries)],
+        table.rows,
+        counted.texts,
+        len(built),
+    )
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
