@@ -63,9 +63,9 @@ class Run:
         config = self._config
         # Gates remember what they have seen, or have processes of their own.
         has_gates = config.judge or any(gate for _, gate in config.gates)
-        with closing(
-            Crew["Decided"](1 if has_gates else self._processes, () if self._limit else self._locations)
-        ) as crew:
+        crew: Crew[Decided] = Crew(1 if has_gates else self._processes)
+        with closing(crew):
+            crew.expect(() if self._limit else self._locations)
             await self._run(show, crew)
 
     async def _run(self, show: Progress, crew: Crew["Decided"]) -> None:

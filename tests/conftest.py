@@ -92,6 +92,7 @@ SLOW = (
     "console/labelling/",
     "agents/test_moved.py",
     "agents/test_books.py",
+    "agents/test_crew.py",
     "agents/test_slow_records.py",
     "agents/judge/test_panel.py",
     "console/actions/test_init.py",

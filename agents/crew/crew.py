@@ -21,7 +21,7 @@ _CALLS = 3
 """That a member may have before it. So it has work while the first process is busy with a batch of its own."""
 _USUAL_MOST = 4
 """Beyond so many processes, the one that reads and writes is the limit."""
-LARGE_BYTES = 2**28
+_LARGE_BYTES = 2**28
 _LONG_SECONDS = 2.0
 """A process takes over half a CPU-second to start. Input whose size says little gets one after so much work."""
 
@@ -51,7 +51,7 @@ class Member(Generic[T]):
             self._line.send(make)
             self._line.recv()
 
-        self._ready = self._ready or self._listener.submit(introduce)
+        self._ready = self._listener.submit(introduce)
 
     @property
     def room(self) -> int:
@@ -87,20 +87,29 @@ class Member(Generic[T]):
 class Crew(Generic[T]):
     """The caller does a batch itself when no member has room, so it never waits for one to start.
 
-    `processes` counts the caller's too. Left out, it follows the cores and the size of the input at `locations`.
+    `processes` counts the caller's too. None leaves it to the cores and the size of the input.
     """
 
-    def __init__(self, processes: int | None = 1, locations: Sequence[str] = ()) -> None:
+    def __init__(self, processes: int | None = 1) -> None:
+        self._asked = processes is not None
         self._wanted = (processes or min(cores(), _USUAL_MOST)) - 1
         self._members: list[Member[T]] = []
         self._make: Callable[[], Callable[..., T]] | None = None
         self._own_seconds = 0.0
+
+    @property
+    def ready(self) -> list[Member[T]]:
+        """The members that have room for a call."""
+        return [member for member in self._members if member.room]
+
+    def expect(self, locations: Sequence[str]) -> None:
+        """Call it early, so that members start while the caller does."""
         sizes = (os.path.getsize(location) for location in locations if os.path.isfile(location))
-        if self._wanted and (processes or sum(sizes) >= LARGE_BYTES):
+        if self._wanted and (self._asked or sum(sizes) >= _LARGE_BYTES):
             self._start()
 
     def brief(self, make: Callable[[], Callable[..., T]]) -> None:
-        """Each member calls `make` once, and then what it made for each call."""
+        """Each member calls `make`, and then what that made for each call. No call may be under way."""
         self._make = make
         for member in self._members:
             member.brief(make)
@@ -110,8 +119,7 @@ class Crew(Generic[T]):
         if self._make and self._wanted and self._own_seconds > _LONG_SECONDS:
             self._start()
             self.brief(self._make)
-        able = [member for member in self._members if member.room and size <= RECORD_BYTES]
-        return max(able, key=lambda member: member.room, default=None)
+        return max(self.ready, key=lambda member: member.room, default=None) if size <= RECORD_BYTES else None
 
     @contextmanager
     def doing_it_alone(self) -> Iterator[None]:

@@ -7,20 +7,25 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 
 from assayline.agents.crew.mailbox import Mailbox
+from assayline.schemas import field_help
 from assayline.streams import allocator
 
 _SURELY_NEEDED = ("assayline.agents.decided", "duckdb", "numpy", "pyarrow")
 
 
 def main(line: int) -> None:
+    field_help.is_read = False
     allocator.tune()
     for module in _SURELY_NEEDED:  # While the first process is still starting too.
         import_module(module)
     with suppress(EOFError, ConnectionError), Connection(line) as first:
-        job, mailbox_of = first.recv()(), cache(Mailbox)
-        first.send(None)
+        mailbox_of = cache(Mailbox)
         while True:
-            file, size = first.recv()
+            if callable(order := first.recv()):
+                job = order()
+                first.send(None)
+                continue
+            file, size = order
             mailbox = mailbox_of(file)
             sizes, arguments = mailbox.get(size)
             try:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import orjson
 
 from assayline.agents.crawls import check_crawl_is_found
+from assayline.agents.crew.crew import Crew
 from assayline.agents.origin import remembered
 from assayline.console.actions import scanned
-from assayline.console.actions.recounting import Counting, Recounted, bring_in, drafted, newly_covered, rows_of, settle
+from assayline.console.actions.recounting import Recounted, bring_in, drafted, newly_covered, rows_of, settle
 from assayline.console.actions.results import Results, create_results
-from assayline.console.actions.scan_reader import place_of
+from assayline.console.actions.scan_records import count_records
 from assayline.console.actions.scanned import CORPUS, KeyScheme
 from assayline.ledger.crawls import declarations
 from assayline.ledger.crawls import incidents as duties
@@ -48,6 +49,7 @@ class _Job(NamedTuple):
     sample_of: int | None
     config_file: Path | None
     show: Progress
+    crew: Crew[Writes]
 
 
 def scan(
@@ -57,6 +59,7 @@ def scan(
     *,
     counts_only: bool = False,
     sample_of: int | None = None,
+    processes: int | None = None,
     config_file: Path | None = None,
     show: Progress = lambda *_: None,
     tell: Callable[[Recounted], None] = lambda _: None,
@@ -70,9 +73,13 @@ def scan(
     selectors = Selectors(load_findings(config), config.columns)
     if counts_only:
         config = config.model_copy(update={"ledger": config.ledger.model_copy(update={"words": False})})
-    job = _Job(config, selectors, inputs, out, not counts_only, sample_of, config_file, show)
-    if not (out / CHECKPOINT).exists():
-        return _create(job)
+    with closing(Crew[Writes](processes)) as crew:
+        job = _Job(config, selectors, inputs, out, not counts_only, sample_of, config_file, show, crew)
+        return _bring_up_to_date(job, tell) if (out / CHECKPOINT).exists() else _create(job)
+
+
+def _bring_up_to_date(job: _Job, tell: Callable[[Recounted], None]) -> LedgerReport:
+    config, selectors, out = job.config, job.selectors, job.out
     if not scanned.is_scan(out):
         raise UserError(f"{out} already holds results of a run; choose another --out, or use `assayline backfill`")
     with closing(Results(config)) as results:
@@ -93,6 +100,8 @@ def _create(job: _Job) -> LedgerReport:
     locations = inputs_for(config, job.inputs)
     check_crawl_is_found(config, locations)
     keys: KeyScheme = "place" if _are_parquet(locations) else "uid"
+    if keys == "uid":
+        job.crew.expect(locations)
     corpus = scanned.remembered_corpus(scanned.described(locations), locations, job.inputs, out, keys)
     out.mkdir(parents=True, exist_ok=True)
     # The folder appears whole or not at all: half a scan would read as a smaller corpus.
@@ -153,6 +162,8 @@ def _update(job: _Job, results: Results, folder: Folder, writer: Writer) -> Reco
     tried: list[KeyScheme] = [corpus["keys"]] if corpus else ["place", "uid"] if _are_parquet(locations) else ["uid"]
     series = {finding.id: name for finding, name in zip(selectors.findings, selectors.series, strict=True)}
     for keys in tried:
+        if keys == "uid":
+            job.crew.expect(locations)
         with drafted(config, out) as draft:
             _count(job, locations, keys, draft)
             new = rows_of(draft)
@@ -212,7 +223,7 @@ def _are_parquet(locations: Sequence[str]) -> bool:
 
 def _count(job: _Job, locations: Sequence[str], keys: KeyScheme, results: Results) -> None:
     if not (keys == "place" and _are_parquet(locations) and _count_parquet(job, locations, results)):
-        _count_records(job, locations, keys, results)
+        count_records(locations, job.selectors, keys, job.sample, results, job.crew, job.show)
 
 
 def _count_parquet(job: _Job, locations: Sequence[str], results: Results) -> bool:
@@ -233,15 +244,3 @@ def _count_parquet(job: _Job, locations: Sequence[str], results: Results) -> boo
     except NotColumnar:
         return False
     return True
-
-
-def _count_records(job: _Job, locations: Sequence[str], keys: KeyScheme, results: Results) -> None:
-    counting = Counting(results, job.sample)
-    for batch in scanned.marked_batches(locations, job.config, job.selectors, job.show, whole=False):
-        hashes = None
-        if keys == "place":
-            from assayline.ledger.parquet.count import place_hashes
-
-            hashes = place_hashes(map(place_of, batch.uids), job.config.ledger.salt)
-        counting.add_arrivals(batch, hashes)
-    counting.flush()

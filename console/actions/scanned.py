@@ -3,8 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 import orjson
 
@@ -16,7 +17,7 @@ from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
-from assayline.schemas.formats import Data
+from assayline.schemas.formats import Data, paths_in
 from assayline.schemas.record import Parser
 from assayline.schemas.record_columns import ParsedBatch
 from assayline.schemas.verdict import ROUTES
@@ -24,13 +25,13 @@ from assayline.schemas.waits import Progress
 from assayline.streams.batching import batched
 from assayline.streams.files.inputs import Input, TaskFolder, can_be_read_again, identity, inputs_for
 from assayline.streams.folder.store import CHECKPOINT, Folder
-from assayline.streams.store import Entry
+from assayline.streams.store import keyless
 
 CORPUS = "corpus"
 """The key of a folder's state under which a scan keeps its `ScannedCorpus`."""
 VERSION = 1
 _BATCH_RECORDS = 2000
-_BATCH_BYTES = 2**23
+_BATCH_BYTES = 2**22
 _PROGRESS_RECORDS = 256
 KeyScheme = Literal["place", "uid"]
 
@@ -55,6 +56,11 @@ class ScannedCorpus(TypedDict):
     """Where the scan was when it noted these locations."""
     keys: KeyScheme
     """What is hashed to give a document its key."""
+
+
+class ScanPart(NamedTuple):
+    raws: list[bytes]
+    uids: list[str]
 
 
 def is_scan(folder: Path) -> bool:
@@ -183,29 +189,37 @@ def _refuse_pipes(folder: Folder, corpus: ScannedCorpus) -> None:
         raise UserError(f"{folder.path} was scanned from a pipe, which cannot be read again; scan files instead")
 
 
-def batches(
-    locations: Sequence[str], config: Config, show: Progress = lambda *_: None, whole: bool = True
-) -> Iterator[Arrivals]:
-    """Every record, as a scan reads it. `whole` says that every record's fields will be asked for."""
-    parser, crawls, count = Parser(config.format, config.fields), CrawlNames(config), 0
+def parts(locations: Sequence[str], config: Config, show: Progress = lambda *_: None) -> Iterator[ScanPart]:
+    """The bytes of every record, as a scan reads them."""
+    count = 0
     share: float | None = None
 
-    def entries() -> Iterator[tuple[str, Entry]]:
+    def named() -> Iterator[tuple[bytes, str]]:
         nonlocal share
         for number, location in enumerate(locations):
-            source = Input(location, parser.paths)
+            source, prefix = Input(location, paths_in(config.fields)), f"input-{number}-"
             for row, (_, raw) in enumerate(source):
                 if not row % _PROGRESS_RECORDS:
                     share = (done := source.share()) and (number + done) / len(locations)
-                yield f"input-{number}-{row}", Entry(row, None, raw)
+                yield raw, f"{prefix}{row}"
 
-    for part in batched(entries(), lambda pair: len(pair[1].value), _BATCH_RECORDS, _BATCH_BYTES):
-        uids, records = [uid for uid, _ in part], ParsedBatch([entry.value for _, entry in part], parser, whole)
-        crawls.fill_batch(records)
-        # No verdict of a scan is stored, so it needs no hash of the configuration.
-        yield Arrivals([entry for _, entry in part], uids, uids, records, "")
+    for part in batched(named(), lambda pair: len(pair[0]), _BATCH_RECORDS, _BATCH_BYTES):
+        yield ScanPart([raw for raw, _ in part], [uid for _, uid in part])
         count += len(part)
         show(count, share)
+
+
+class PartReader:
+    """`whole` says that every record's fields will be asked for."""
+
+    def __init__(self, config: Config, whole: bool) -> None:
+        self._parser, self._crawls, self._whole = Parser(config.format, config.fields), CrawlNames(config), whole
+
+    def __call__(self, part: ScanPart) -> Arrivals:
+        records = ParsedBatch(part.raws, self._parser, self._whole)
+        self._crawls.fill_batch(records)
+        # No verdict of a scan is stored, so it needs no hash of the configuration.
+        return Arrivals(keyless(repeat(0), part.raws), part.uids, part.uids, records, "")
 
 
 def marked_batches(
@@ -218,8 +232,9 @@ def marked_batches(
         if not all(map(can_be_read_again, locations)):
             name = selectors.findings[of_corpus[0]].id
             raise UserError(f"{name} needs the whole corpus, which is read twice; give files, and not a pipe")
-        answers = conditions.over_corpus(map(_rows, batches(locations, config, show)), of_corpus)
-    for batch in batches(locations, config, show, whole):
+        records = map(PartReader(config, whole=True), parts(locations, config, show))
+        answers = conditions.over_corpus(map(_rows, records), of_corpus)
+    for batch in map(PartReader(config, whole), parts(locations, config, show)):
         if selectors.findings:
             states = conditions.states(batch.records)
             if of_corpus:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assayline.console.commands.options import AsJson, ConfigFile, FromDir
+from assayline.console.commands.options import AsJson, ConfigFile, FromDir, Processes
 
 if TYPE_CHECKING:
     from assayline.console.actions.recounting import Recounted
@@ -36,6 +36,7 @@ def scan(
             "--sample-of", metavar="N", min=1, max=10**15, help="The inputs are a uniform sample of N documents."
         ),
     ] = None,
+    processes: Processes = None,
     as_json: AsJson = False,
 ) -> None:
     """Count the findings over a corpus at rest. No gate and no judge runs."""
@@ -54,6 +55,7 @@ def scan(
             out,
             counts_only=counts_only,
             sample_of=sample_of,
+            processes=processes,
             config_file=config_path(settings_file),
             show=show,
             tell=updates.append,

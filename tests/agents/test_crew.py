@@ -1,0 +1,120 @@
+"""Further processes change no output and no figure, and losing one loses nothing."""
+
+import asyncio
+import os
+import random
+from contextlib import closing
+from functools import partial
+
+import psutil
+import pytest
+
+from assayline.agents.crew import crew
+from assayline.agents.crew.mailbox import RECORD_BYTES
+from assayline.agents.run import Run
+from assayline.console.actions.recounting import rows_of
+from assayline.console.actions.results import open_results
+from assayline.console.actions.scan import scan
+from assayline.schemas.config.pipeline import Config
+from assayline.schemas.errors import UserError
+from assayline.schemas.verdict import ROUTES
+from tests.agents.test_columns import FINDINGS, SETTINGS, line
+from tests.kafka import wait_for
+
+TIMES = ("first", "last", "closed")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Each call's member. However slowly members start, the first batch waits for them."""
+    made, brief, call = [], crew.Member.brief, crew.Member.call
+
+    def patient(member, make):
+        brief(member, make)
+        member._ready.result()
+
+    monkeypatch.setattr(crew.Member, "brief", patient)
+    monkeypatch.setattr(crew.Member, "call", lambda member, *given: made.append(member) or call(member, *given))
+    return made
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    chance, folder = random.Random(3), tmp_path_factory.mktemp("corpus")
+    for name in "ab":
+        lines = [line(chance, 0.02 * (number < 2000)).replace(b"\n", b"") for number in range(9000)]
+        (folder / f"{name}.jsonl").write_bytes(b"\n".join([*lines, b'\xef\xbb\xbf\xef\xbb\xbf{"id":"%b"}', b""]))
+    return str(folder)
+
+
+def run(config, corpus, out, processes):
+    asyncio.run(Run(config, None, [corpus], out, None, processes).run(lambda *_: None))
+
+
+def held(folder):
+    """The outputs, and every row of the table that does not tell the time."""
+    with open_results(None, folder) as results:
+        rows = {name: row for name, row in rows_of(results).items() if name.startswith(("crawl", "run", "host", "p"))}
+        outputs = [path.read_bytes() for route in ROUTES if (path := folder / f"{route}.jsonl").exists()]
+    timeless = {name: {cell: value for cell, value in row.items() if cell not in TIMES} for name, row in rows.items()}
+    return outputs, timeless
+
+
+@pytest.mark.parametrize("settings", [SETTINGS[1], SETTINGS[3]])
+@pytest.mark.parametrize("command", ["run", "scan"])
+def test_three_processes_give_what_one_gives(command, settings, corpus, calls, tmp_path):
+    config = Config(**settings, findings=FINDINGS)
+    for processes in (1, 3):
+        if command == "run":
+            run(config, corpus, tmp_path / str(processes), processes)
+        else:
+            scan(config, [corpus], tmp_path / str(processes), processes=processes)
+    assert calls
+    assert any(name.startswith("pool:") for name in held(tmp_path / "1")[1])
+    assert held(tmp_path / "3") == held(tmp_path / "1")
+
+
+def test_a_run_that_lost_a_process_says_so_and_goes_on(corpus, calls, tmp_path, monkeypatch):
+    config, call = Config(format="fineweb", findings=FINDINGS), crew.Member.call
+
+    def fatal(member, *given):
+        if len(calls) == 1:
+            member._process.kill()
+            member._process.wait()
+        return call(member, *given)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"status -9.*Nothing is lost"):
+        patch.setattr(crew.Member, "call", fatal)
+        run(config, corpus, tmp_path / "broken", 2)
+    run(config, corpus, tmp_path / "broken", 2)
+    run(config, corpus, tmp_path / "whole", 1)
+    assert held(tmp_path / "broken") == held(tmp_path / "whole")
+
+
+def test_a_member_raises_what_its_job_raises_and_takes_another_job(calls):
+    with closing(crew.Crew(2)) as two:
+        two.expect([])
+        two.brief(partial(partial, b"".join))
+        assert two.member_with_room(RECORD_BYTES + 1) is None
+        member = two.member_with_room(RECORD_BYTES)
+        assert member.call([b"a", b"", b"b" * (RECORD_BYTES - 1)]).result() == b"a" + b"b" * (RECORD_BYTES - 1)
+        with pytest.raises(TypeError, match="exactly one argument"):
+            member.call([], 1).result()
+        two.brief(partial(partial, len))
+        assert member.call([b"a"]).result() == 1
+
+
+def test_small_input_starts_no_process(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(crew, "cores", lambda: 8)
+    with closing(crew.Crew(None)) as usual:
+        usual.expect([f"{corpus}/a.jsonl", "-", "s3://bucket/key"])
+        assert not usual._members
+
+
+def test_no_member_outlives_a_killed_command(cli, tmp_path):
+    os.mkfifo(tmp_path / "pipe.jsonl")
+    command = cli.start("run", "pipe.jsonl", "--out", "out", "--processes", 2)
+    (member,) = wait_for(psutil.Process(command.pid).children)
+    command.kill()
+    wait_for(lambda: not member.is_running() or member.status() == psutil.STATUS_ZOMBIE)
+    assert not psutil.pid_exists(member.pid) or member.status() == psutil.STATUS_ZOMBIE
