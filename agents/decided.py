@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from assayline.agents.arrivals import Arrivals, Verdicts
 from assayline.agents.candidate import Candidate, Packed
-from assayline.agents.crew.crew import Member
+from assayline.agents.crew.crew import CrewMember
 from assayline.agents.screen import Screen
 from assayline.ledger.log.counting import Counter, NewRecords
 from assayline.schemas.config.finding import Finding
@@ -18,7 +18,7 @@ from assayline.streams.routes import revision_mark
 from assayline.streams.store import Writes, keyless
 
 
-class Decided(NamedTuple):
+class DecidedBatch(NamedTuple):
     """A batch that the screen has decided, and what that adds to every log but the routes."""
 
     verdicts: Verdicts
@@ -42,9 +42,11 @@ def add_counts(counter: Counter, decided: list[Candidate], others: NewRecords | 
     return writes
 
 
-def decide_at_once(arrivals: Arrivals, counter: Counter, writes: Writes) -> Decided:
+def decide_at_once(arrivals: Arrivals, counter: Counter, writes: Writes) -> DecidedBatch:
     others, built = arrivals.to_count()
-    return Decided(arrivals.verdicts(), add_counts(counter, [built[place] for place in sorted(built)], others, writes))
+    return DecidedBatch(
+        arrivals.verdicts(), add_counts(counter, [built[place] for place in sorted(built)], others, writes)
+    )
 
 
 class FileDecider:
@@ -54,11 +56,13 @@ class FileDecider:
         self._screen = Screen(config, store_id, Waits(), findings=findings)
         self._counter = Counter(config)
 
-    def __call__(self, raws: list[bytes], rows: list[int], uid_prefix: str, sources: Sequence[str] | None) -> Decided:
+    def __call__(
+        self, raws: list[bytes], rows: list[int], uid_prefix: str, sources: Sequence[str] | None
+    ) -> DecidedBatch:
         batch = Batch(keyless(rows, raws), uid_prefix, sources, {})
         return decide_at_once(self._screen.compute(batch, forwarded=False, whole=False), self._counter, Writes())
 
     @staticmethod
-    def call(member: Member[Decided], batch: Batch) -> Future[Decided]:
+    def call(member: CrewMember[DecidedBatch], batch: Batch) -> Future[DecidedBatch]:
         raws, rows = [entry.value for entry in batch.entries], [entry.offset for entry in batch.entries]
         return member.call(raws, rows, batch.uid_prefix, batch.sources)

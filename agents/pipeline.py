@@ -16,7 +16,7 @@ from assayline.agents.admit.stage import Admit
 from assayline.agents.books import Books
 from assayline.agents.candidate import Candidate
 from assayline.agents.crew.crew import Crew
-from assayline.agents.decided import Decided, FileDecider, add_counts, add_outputs, decide_at_once
+from assayline.agents.decided import DecidedBatch, FileDecider, add_counts, add_outputs, decide_at_once
 from assayline.agents.intake import forwarding_message
 from assayline.agents.judging import Judging
 from assayline.agents.screen import Screen
@@ -47,7 +47,7 @@ class Pipeline:
         self._counters: WeakKeyDictionary[Lane, Counter] = WeakKeyDictionary()
         self._forwarded_to: WeakSet[Lane] = WeakSet()
         self._books: Books | None = None
-        self._crew = Crew[Decided]()
+        self._crew = Crew[DecidedBatch]()
         self.store = store
         self.screening = Screen(config, store.id, waits, patient)
         self.admitting = Admit(config, store, shards, waits)
@@ -176,7 +176,7 @@ class Pipeline:
         if lane.shard is not None:
             await self.admitting.open(lane.shard)
 
-    def share_with(self, crew: Crew[Decided]) -> None:
+    def share_with(self, crew: Crew[DecidedBatch]) -> None:
         """For a pipeline that reads files, and has no gate or judge."""
         self._crew = crew
         crew.brief(partial(FileDecider, self._config, self.screening.selectors.findings, self.store.id))
@@ -191,7 +191,7 @@ class Pipeline:
         return Backpressure(1024, 32) if self.screening.waits_for_others else Backpressure(16_000, 2000)
 
 
-def _with_outputs(work: Work, decided: Decided) -> Writes:
+def _with_outputs(work: Work, decided: DecidedBatch) -> Writes:
     return add_outputs(decided.verdicts.packed(work.batch.entries), work.lane.partition, decided.writes)
 
 

@@ -28,7 +28,7 @@ from assayline.streams.tables import MemoryTable
 from assayline.streams.threads import unattended
 
 if TYPE_CHECKING:
-    from assayline.agents.decided import Decided
+    from assayline.agents.decided import DecidedBatch
 
 
 class Run:
@@ -63,12 +63,12 @@ class Run:
         config = self._config
         # Gates remember what they have seen, or have processes of their own.
         has_gates = config.judge or any(gate for _, gate in config.gates)
-        crew: Crew[Decided] = Crew(1 if has_gates else self._processes)
+        crew: Crew[DecidedBatch] = Crew(1 if has_gates else self._processes)
         with closing(crew):
             crew.expect(() if self._limit else self._locations)
             await self._run(show, crew)
 
-    async def _run(self, show: Progress, crew: Crew["Decided"]) -> None:
+    async def _run(self, show: Progress, crew: Crew["DecidedBatch"]) -> None:
         from assayline.agents.folder_lane import begin, decide, opened  # Faust, while the crew starts.
 
         folder = Folder(self._out, create=True)

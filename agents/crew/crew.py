@@ -26,7 +26,7 @@ _LONG_SECONDS = 2.0
 """A process takes over half a CPU-second to start. Input whose size says little gets one after so much work."""
 
 
-class Member(Generic[T]):
+class CrewMember(Generic[T]):
     """One further process. It answers calls in the order in which they were made."""
 
     def __init__(self) -> None:
@@ -93,12 +93,12 @@ class Crew(Generic[T]):
     def __init__(self, processes: int | None = 1) -> None:
         self._asked = processes is not None
         self._wanted = (processes or min(cores(), _USUAL_MOST)) - 1
-        self._members: list[Member[T]] = []
+        self._members: list[CrewMember[T]] = []
         self._make: Callable[[], Callable[..., T]] | None = None
         self._own_seconds = 0.0
 
     @property
-    def ready(self) -> list[Member[T]]:
+    def ready(self) -> list[CrewMember[T]]:
         """The members that have room for a call."""
         return [member for member in self._members if member.room]
 
@@ -114,7 +114,7 @@ class Crew(Generic[T]):
         for member in self._members:
             member.brief(make)
 
-    def member_with_room(self, size: int) -> Member[T] | None:
+    def member_with_room(self, size: int) -> CrewMember[T] | None:
         """For records of so many bytes."""
         if self._make and self._wanted and self._own_seconds > _LONG_SECONDS:
             self._start()
@@ -134,6 +134,6 @@ class Crew(Generic[T]):
     def _start(self) -> None:
         wanted, self._wanted = self._wanted, 0
         try:
-            self._members.extend(Member() for _ in range(wanted))
+            self._members.extend(CrewMember() for _ in range(wanted))
         except OSError as error:
             logger.warning("Going on with fewer processes, since no more can be started: %s", error)

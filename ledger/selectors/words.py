@@ -95,8 +95,10 @@ def _bits(mask: "NDArray[np.bool_]") -> "Bits":
 
 def _moved_on(bits: "Bits") -> "Bits":
     """Each bit says what the one before it said."""
-    moved = bits << 1
-    moved[1:] |= bits[:-1] >> 63
+    import numpy as np
+
+    moved = bits << np.uint64(1)
+    moved[1:] |= bits[:-1] >> np.uint64(63)
     return moved
 
 

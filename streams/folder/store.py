@@ -6,7 +6,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +20,7 @@ from assayline.streams.files.atomic import replace_bytes
 from assayline.streams.files.result_files import CHECKPOINT, FOLDER_LOGS, RESULT_FILES, RESULT_MARKS
 from assayline.streams.locations import Blocks, output_marks
 from assayline.streams.store import Chunk, Entry, Log, Positions, StoreState, Writer, Writes, waiting_key
+from assayline.streams.threads import unattended
 
 __all__ = ["CHECKPOINT", "VERSION", "Folder", "is_results"]
 
@@ -27,6 +28,13 @@ VERSION = 2
 """Version 1 had no `waiting.jsonl` or `locations.jsonl`, and is otherwise the same."""
 _CHECKPOINT_SECONDS = 2.0
 """Work since the last checkpoint is done again after a crash. Votes are kept apart, and are not paid again."""
+_FLUSH_BYTES = 2**23
+
+
+def _flush_ahead(path: Path) -> None:
+    """Leaves a checkpoint, which stops all work, little to wait for. Its own handle still hears of errors."""
+    with suppress(OSError), open(path, "rb") as file:
+        os.fsync(file.fileno())
 
 
 def is_results(path: Path) -> bool:
@@ -110,8 +118,13 @@ class Folder:
 
     async def keep_checkpoints(self) -> None:
         """Until cancelled. While a slow record or a silent pipe brings no commit, readers still get the last ones."""
+        flushed = dict(self.sizes)
         while True:
-            await asyncio.sleep(_CHECKPOINT_SECONDS / 4)
+            await asyncio.sleep(_CHECKPOINT_SECONDS / 20)
+            for route in ROUTES:
+                if self.sizes[route] > flushed[route] + _FLUSH_BYTES:
+                    flushed[route] = self.sizes[route]
+                    await unattended(_flush_ahead, self.file(route))
             if self._writer and self._writer.is_due:
                 await self._writer.checkpoint()
 

@@ -27,14 +27,14 @@ TIMES = ("first", "last", "closed")
 @pytest.fixture
 def calls(monkeypatch):
     """Each call's member. However slowly members start, the first batch waits for them."""
-    made, brief, call = [], crew.Member.brief, crew.Member.call
+    made, brief, call = [], crew.CrewMember.brief, crew.CrewMember.call
 
     def patient(member, make):
         brief(member, make)
         member._ready.result()
 
-    monkeypatch.setattr(crew.Member, "brief", patient)
-    monkeypatch.setattr(crew.Member, "call", lambda member, *given: made.append(member) or call(member, *given))
+    monkeypatch.setattr(crew.CrewMember, "brief", patient)
+    monkeypatch.setattr(crew.CrewMember, "call", lambda member, *given: made.append(member) or call(member, *given))
     return made
 
 
@@ -75,7 +75,7 @@ def test_three_processes_give_what_one_gives(command, settings, corpus, calls, t
 
 
 def test_a_run_that_lost_a_process_says_so_and_goes_on(corpus, calls, tmp_path, monkeypatch):
-    config, call = Config(format="fineweb", findings=FINDINGS), crew.Member.call
+    config, call = Config(format="fineweb", findings=FINDINGS), crew.CrewMember.call
 
     def fatal(member, *given):
         if len(calls) == 1:
@@ -84,7 +84,7 @@ def test_a_run_that_lost_a_process_says_so_and_goes_on(corpus, calls, tmp_path, 
         return call(member, *given)
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"status -9.*Nothing is lost"):
-        patch.setattr(crew.Member, "call", fatal)
+        patch.setattr(crew.CrewMember, "call", fatal)
         run(config, corpus, tmp_path / "broken", 2)
     run(config, corpus, tmp_path / "broken", 2)
     run(config, corpus, tmp_path / "whole", 1)
