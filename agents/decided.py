@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from assayline.agents.arrivals import Arrivals, Verdicts
 from assayline.agents.candidate import Candidate, Packed
-from assayline.agents.crew.crew import CrewMember
 from assayline.agents.screen import Screen
 from assayline.ledger.log.counting import Counter, NewRecords
 from assayline.schemas.config.finding import Finding
@@ -61,8 +59,3 @@ class FileDecider:
     ) -> DecidedBatch:
         batch = Batch(keyless(rows, raws), uid_prefix, sources, {})
         return decide_at_once(self._screen.compute(batch, forwarded=False, whole=False), self._counter, Writes())
-
-    @staticmethod
-    def call(member: CrewMember[DecidedBatch], batch: Batch) -> Future[DecidedBatch]:
-        raws, rows = [entry.value for entry in batch.entries], [entry.offset for entry in batch.entries]
-        return member.call(raws, rows, batch.uid_prefix, batch.sources)

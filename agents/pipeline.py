@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from assayline.agents.admit.stage import Admit
@@ -20,6 +20,7 @@ from assayline.agents.decided import DecidedBatch, FileDecider, add_counts, add_
 from assayline.agents.intake import forwarding_message
 from assayline.agents.judging import Judging
 from assayline.agents.screen import Screen
+from assayline.agents.shared_gates import KnownResults, SharedGates, shared_gates
 from assayline.agents.slow import SlowRecords, attend
 from assayline.agents.work import Work
 from assayline.ledger.log.counting import Counter
@@ -47,7 +48,8 @@ class Pipeline:
         self._counters: WeakKeyDictionary[Lane, Counter] = WeakKeyDictionary()
         self._forwarded_to: WeakSet[Lane] = WeakSet()
         self._books: Books | None = None
-        self._crew = Crew[DecidedBatch]()
+        self._deciders = Crew[DecidedBatch]()
+        self._checkers: Crew[KnownResults] | None = None
         self.store = store
         self.screening = Screen(config, store.id, waits, patient)
         self.admitting = Admit(config, store, shards, waits)
@@ -61,10 +63,11 @@ class Pipeline:
         """
         batch = work.batch
         _log("screen", work)
-        if not (self.screening.waits_for_others or self.admitting.active or self.judging.judge or batch.waited):
+        goes_on = self.screening.waits_for_others or self.admitting.active or self.judging.judge
+        if not (goes_on or batch.waited or self._checkers):
             work.lane.finish(batch, await self._decide_here_or_elsewhere(work))
             return False
-        work.candidates, unscreened = await self._thread.call_if_long(batch.size, partial(self._compute, work))
+        work.candidates, unscreened = await self._compute_here_or_elsewhere(work)
         for candidate, delivery in zip(work.candidates, batch.waited, strict=False):
             candidate.delivery = delivery
         if self.screening.waits_for_others:
@@ -118,17 +121,28 @@ class Pipeline:
         add_outputs(map(Candidate.packed, decided), lane.partition, writes)
         add_counts(self._counters[lane], decided, None, writes)
 
-    def _compute(self, work: Work) -> tuple[list[Candidate], list[Candidate]]:
+    async def _compute_here_or_elsewhere(self, work: Work) -> tuple[list[Candidate], list[Candidate]]:
+        size = work.batch.size
+        if not self._checkers:
+            return await self._thread.call_if_long(size, partial(self._compute, work))
+        async with self._turn:
+            if not (member := self._checkers.member_with_room(size)):
+                with self._checkers.doing_it_alone():
+                    return await self._thread.call(self._compute, work)
+            called = member.call(*_raws_and_offsets(work))
+        return await self._thread.call(self._compute, work, await asyncio.wrap_future(called))
+
+    def _compute(self, work: Work, known: KnownResults | None = None) -> tuple[list[Candidate], list[Candidate]]:
         """Every candidate, and those of them that the gates have yet to screen."""
-        arrivals = self.screening.compute(work.batch, work.lane in self._forwarded_to)
+        arrivals = self.screening.compute(work.batch, work.lane in self._forwarded_to, known=known)
         return arrivals.candidates(), arrivals.unscreened()
 
     async def _decide_here_or_elsewhere(self, work: Work) -> Writes:
         async with self._turn:  # Or a backlog would keep the thread busy for ever.
-            if not (member := self._crew.member_with_room(work.batch.size)):
-                with self._crew.doing_it_alone():
+            if not (member := self._deciders.member_with_room(work.batch.size)):
+                with self._deciders.doing_it_alone():
                     return await self._thread.call_if_long(work.batch.size, partial(self._decide_at_once, work))
-            called = FileDecider.call(member, work.batch)
+            called = member.call(*_raws_and_offsets(work), work.batch.uid_prefix, work.batch.sources)
         return _with_outputs(work, await asyncio.wrap_future(called))
 
     def _decide_at_once(self, work: Work) -> Writes:
@@ -176,10 +190,17 @@ class Pipeline:
         if lane.shard is not None:
             await self.admitting.open(lane.shard)
 
-    def share_with(self, crew: Crew[DecidedBatch]) -> None:
-        """For a pipeline that reads files, and has no gate or judge."""
-        self._crew = crew
-        crew.brief(partial(FileDecider, self._config, self.screening.selectors.findings, self.store.id))
+    def share_with(self, crew: Crew[Any]) -> None:
+        """For a pipeline that reads files. Where there is nothing to share, the crew is sent home."""
+        config = self._config
+        if not (config.judge or any(gate for _, gate in config.gates)):
+            self._deciders = crew
+            crew.brief(partial(FileDecider, config, self.screening.selectors.findings, self.store.id))
+        elif shared_gates(config) and crew.may_help and not (config.judge or self.screening.waits_for_others):
+            self._checkers = crew
+            crew.brief(partial(SharedGates, config))
+        else:
+            crew.close()
 
     def backpressure(self) -> Backpressure:
         """Large batches spread a transaction's cost; small ones commit sooner when each record is slow."""
@@ -189,6 +210,10 @@ class Pipeline:
                 return Backpressure(4 * size, size, slow=judge.batch_records)
             return Backpressure(max(2048, 2 * max(member.concurrency for member in judge.members())), 64)
         return Backpressure(1024, 32) if self.screening.waits_for_others else Backpressure(16_000, 2000)
+
+
+def _raws_and_offsets(work: Work) -> tuple[list[bytes], list[int]]:
+    return [entry.value for entry in work.batch.entries], [entry.offset for entry in work.batch.entries]
 
 
 def _with_outputs(work: Work, decided: DecidedBatch) -> Writes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from assayline.agents.crawls import check_crawl_is_found
 from assayline.agents.crew.crew import Crew
@@ -26,9 +26,6 @@ from assayline.streams.lanes import Backpressure, Batch
 from assayline.streams.store import Writes, keyless
 from assayline.streams.tables import MemoryTable
 from assayline.streams.threads import unattended
-
-if TYPE_CHECKING:
-    from assayline.agents.decided import DecidedBatch
 
 
 class Run:
@@ -60,15 +57,11 @@ class Run:
         self._share: float | None = None
 
     async def run(self, show: Progress) -> None:
-        config = self._config
-        # Gates remember what they have seen, or have processes of their own.
-        has_gates = config.judge or any(gate for _, gate in config.gates)
-        crew: Crew[DecidedBatch] = Crew(1 if has_gates else self._processes)
-        with closing(crew):
+        with closing(Crew[Any](self._processes)) as crew:
             crew.expect(() if self._limit else self._locations)
             await self._run(show, crew)
 
-    async def _run(self, show: Progress, crew: Crew["DecidedBatch"]) -> None:
+    async def _run(self, show: Progress, crew: Crew[Any]) -> None:
         from assayline.agents.folder_lane import begin, decide, opened  # Faust, while the crew starts.
 
         folder = Folder(self._out, create=True)

@@ -14,6 +14,7 @@ from assayline.agents.gates import built_in
 from assayline.agents.gates.base import Gate, PayingGate, PlainGate, Result, WaitingGate
 from assayline.agents.gates.guarded import Guard
 from assayline.agents.intake import Intake
+from assayline.agents.shared_gates import KnownResults
 from assayline.agents.when import When
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
@@ -87,10 +88,11 @@ class Screen:
         if receipts and (spent := receipts.spent(None))["calls"]:
             candidate.verdict["gates"].setdefault(_SAMPLING, {})["spent"] = spent
 
-    def compute(self, batch: Batch, forwarded: bool, whole: bool = True) -> Arrivals:
+    def compute(self, batch: Batch, forwarded: bool, whole: bool = True, known: KnownResults | None = None) -> Arrivals:
         """Does all that needs no waiting. With `forwarded`, the batch is one that other lanes have screened.
 
-        `whole` says that a later step will ask for every candidate. Otherwise only a gate does.
+        `whole` says that a later step will ask for every candidate. Otherwise only a gate does. What is `known`
+        is not worked out again.
         """
         whole = whole or bool(self._plain)
         arrivals = self._intake.arrivals(batch, forwarded, whole)
@@ -99,9 +101,11 @@ class Screen:
         if whole and (unscreened := arrivals.unscreened()):
             self._skip(unscreened, [candidate.record for candidate in unscreened if candidate.record])
             for name, gate in self._plain.items():
+                results, guard = known.get(name, {}) if known else {}, self._guards[name]
                 for candidate in unscreened:
-                    if not candidate.skips(name):
-                        _note(candidate, name, _checked(gate, self._guards[name], candidate))
+                    if candidate.record and not candidate.skips(name):
+                        result = results.get(candidate.entry.offset) or guard.result(gate.check, candidate.record)
+                        _note(candidate, name, result)
         return arrivals
 
     def _skip(self, candidates: Sequence[Candidate], records: Sequence[Record]) -> None:
@@ -116,14 +120,6 @@ def _has_to_wait(gate: Gate) -> TypeGuard[WaitingGate]:
 
 def _is_plain(gate: Gate) -> TypeGuard[PlainGate]:
     return not inspect.iscoroutinefunction(gate.check)
-
-
-def _checked(gate: PlainGate, guard: Guard, candidate: Candidate) -> Result | BadRecord:
-    try:
-        assert candidate.record
-        return guard.checked(gate.check, candidate.record)
-    except BadRecord as error:
-        return error
 
 
 async def _awaited(check: _Check, guard: Guard | None, candidate: Candidate) -> Result | BadRecord:

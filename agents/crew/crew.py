@@ -98,6 +98,10 @@ class Crew(Generic[T]):
         self._own_seconds = 0.0
 
     @property
+    def may_help(self) -> bool:
+        return bool(self._wanted or self._members)
+
+    @property
     def ready(self) -> list[CrewMember[T]]:
         """The members that have room for a call."""
         return [member for member in self._members if member.room]
@@ -128,8 +132,8 @@ class Crew(Generic[T]):
         self._own_seconds += time.monotonic() - began
 
     def close(self) -> None:
-        for member in self._members:
-            member.close()
+        while self._members:
+            self._members.pop().close()
 
     def _start(self) -> None:
         wanted, self._wanted = self._wanted, 0

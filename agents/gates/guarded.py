@@ -26,6 +26,12 @@ class Guard:
         self._answered: Record | None = None
         self._blamed = 0
 
+    def result(self, check: Callable[[Record], Result], record: Record) -> Result | BadRecord:
+        try:
+            return self.checked(check, record)
+        except BadRecord as error:
+            return error
+
     def checked(self, check: Callable[[Record], Result], record: Record) -> Result:
         try:
             return self._noted(check(record), record)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from assayline.agents.arrivals import Arrivals
 from assayline.console.actions.results import Results, create_results
@@ -37,10 +37,16 @@ class Recounted(NamedTuple):
     notes: list[str]
 
 
+class CountsSink(Protocol):
+    config: Config
+
+    def append(self, events: Sequence[bytes], texts: Mapping[str, bytes | None] = ...) -> None: ...
+
+
 class Counting:
     """Counts batches of records into a folder that no one else writes to."""
 
-    def __init__(self, results: Results, sample: bool = True) -> None:
+    def __init__(self, results: CountsSink, sample: bool = True) -> None:
         self._results = results
         self._counter = Counter(results.config, Sampler(thrifty=False), sample=sample)
         self._tally, self._pending = Tally(), 0

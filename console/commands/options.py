@@ -16,7 +16,7 @@ FromDir = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 Processes = Annotated[
     int | None,
-    typer.Option(min=1, max=64, metavar="N", help="How many evaluate findings. [default: up to 4, for large input]"),
+    typer.Option(min=1, max=64, metavar="N", help="How many share the work. [default: up to 4, for large input]"),
 ]
 Inputs = Annotated[
     list[str],

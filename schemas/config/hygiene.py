@@ -31,7 +31,7 @@ class HygieneConfig(Conditional):
     require_response: bool = False
     """A request with no response field at all is `empty` too. A null or blank response always is."""
     language: tuple[str, ...] = ()
-    """The languages that responses and documents may be in, as codes such as `en`. Needs the extra `language`."""
+    """The languages that responses and documents may be in, as codes such as `en`."""
     pii: bool = False
     """Rejects an email address, or a phone, payment card, bank account or US social security number."""
 

@@ -19,6 +19,8 @@ from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import ROUTES
 from tests.agents.test_columns import FINDINGS, SETTINGS, line
+from tests.agents.test_run import NOVELTY
+from tests.files import sentence, write_lines
 from tests.kafka import wait_for
 
 TIMES = ("first", "last", "closed")
@@ -72,6 +74,22 @@ def test_three_processes_give_what_one_gives(command, settings, corpus, calls, t
     assert calls
     assert any(name.startswith("pool:") for name in held(tmp_path / "1")[1])
     assert held(tmp_path / "3") == held(tmp_path / "1")
+
+
+def test_gates_give_the_same_verdicts_in_another_process(calls, tmp_path):
+    chance, chats = random.Random(4), []
+    for number in range(9000):
+        reply = chance.choice([sentence(number), sentence(number % 50), "", "<|im_end|>", 7])
+        turns = [{"role": "user", "content": sentence(number % 5000)}, {"role": "assistant", "content": reply}]
+        chats.append(chance.choice([{"messages": turns, "kind": chance.choice("ab")}] * 50 + [[], {"harbor": 1}]))
+    write_lines(tmp_path / "chats.jsonl", chats)
+    gates = {"hygiene": {"when": "kind = 'a'"}, "coverage": {"required_behaviours": ["tool_use"], "when": "false"}}
+    for name, config in enumerate([Config(gates=gates), Config(gates=gates | NOVELTY)]):
+        for processes in (1, 2):
+            run(config, str(tmp_path / "chats.jsonl"), tmp_path / f"{name}-{processes}", processes)
+        assert held(tmp_path / f"{name}-1") == held(tmp_path / f"{name}-2")
+        assert b"hygiene.empty" in b"".join(held(tmp_path / f"{name}-2")[0]) and calls
+        calls.clear()
 
 
 def test_a_run_that_lost_a_process_says_so_and_goes_on(corpus, calls, tmp_path, monkeypatch):
