@@ -77,6 +77,16 @@ def tool_chats():
         yield {"id": number, "tools": list(map(tool, names)), "messages": turns}
 
 
+def templated():
+    """Every prompt is close to every other. One in ten is an earlier record again."""
+    chance = random.Random(0)
+    for number in count():
+        apples, cents = divmod(chance.randrange(number) if number % 10 == 9 else number, 97)
+        prompt = f"A shop sells {apples} apples at {cents + 1000} cents each. How much does it earn?"
+        response = f"It sells them all, so we multiply {apples} by {cents + 1000} to find what it earns in a day."
+        yield {"id": number, "prompt": prompt, "response": response}
+
+
 def sums():
     """A fifth of the answers are wrong. One in ten is a fraction that the response writes in another way."""
     write = Writer()

@@ -162,6 +162,7 @@ ROWS = {
     "contamination": gate(examples.chats, 5000, contamination={"benchmarks": ["benchmark.jsonl"]}),
     "novelty": gate(examples.chats, 10_000, novelty=LIMITS),
     "same-answer": gate(examples.chats, 10_000, novelty=STARTER["novelty"]),
+    "one-template": Row(examples.templated, 10_000, "run", {"gates": STARTER}),
     "paraphrases": gate(examples.chats, 300, novelty={"max_similarity": 0.9}),
     "coverage": gate(examples.tool_chats, 10_000, coverage={"required_behaviours": ["tool_use", "error_recovery"]}),
     "validity": Row(
@@ -249,6 +250,12 @@ def live(name, stack, folder, row, size):
         return Timing(cpu_under(worker.pid), time.perf_counter() - began)
 
 
+def compile_kernels():
+    """numba does so once after an install, which no row should pay for."""
+    with Validator({"gates": STARTER | {"hygiene": {"language": ["en"]}}}) as validator:
+        validator.check(islice(examples.chats(), 1000))
+
+
 def cell(name, row, folders, stack):
     if name == "library":
         small, large = library(folders[max(folders)], row)
@@ -269,6 +276,7 @@ def main():
     wanted = {*asked.through, *(["run"] if "read" in asked.through else [])}
     columns = [name for name in INTERFACES if name in wanted]
     print(f"| Row | Large | {' | '.join(columns)} |\n| --- |{' ---: |' * (1 + len(columns))}", flush=True)
+    compile_kernels()
     with ExitStack() as holding:
         root = Path(holding.enter_context(TemporaryDirectory()))
         stack = cache(lambda: holding.enter_context(local_stack()))

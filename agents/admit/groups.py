@@ -1,10 +1,12 @@
 """An index that holds each distinct text once, however many records have it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from assayline.agents.gates.novelty.gate import Match, Prepared, Suite
 
 _MAX_PENDING = 1024
+_CROWD = 200
+"""Listing so many matches costs about as much as making an index of a few texts."""
 
 
 class Groups:
@@ -15,6 +17,11 @@ class Groups:
         self._index = index
         self._pending: dict[str, Prepared] = {}
         self._foreseen: dict[str, list[Match]] = {}
+        self._most_matches = 0
+
+    def prefers_few(self, texts: int) -> bool:
+        """Whether `close` should be told which texts matter, if so many do. Those of one template are all close."""
+        return self._most_matches > _CROWD + 4 * texts
 
     def add(self, key: str, prepared: Prepared, uid: str) -> None:
         if key not in self.uids:
@@ -32,13 +39,14 @@ class Groups:
             self._pending.pop(key, None)
             self._index.remove(key)
 
-    def close(self, key: str, prepared: Prepared) -> Sequence[Match]:
-        """Every text that is close and that a record has, the closest first."""
+    def close(self, key: str, prepared: Prepared, among: Collection[str] | None = None) -> Sequence[Match]:
+        """Every text that is close and that a record has, the closest first. Keys outside `among` may be left out."""
         if not self.uids:
             return ()
         if (matches := self._foreseen.get(key)) is None:
             self._flush()
-            matches = self._index.find_every([prepared])[0]
+            matches = (self._index if among is None else self._index.only(among)).find_every([prepared])[0]
+            self._most_matches = max(self._most_matches, len(matches))
         return [match for match in matches if match.key in self.uids]
 
     def foresee(self, added: Mapping[str, Prepared], sought: Mapping[str, Prepared]) -> None:

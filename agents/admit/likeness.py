@@ -4,6 +4,7 @@ from assayline.agents.gates.novelty.answers import CLOSE, agreement
 from assayline.agents.gates.novelty.words import (
     SHORT,
     Templates,
+    Unshared,
     content_words,
     difference,
     hash_of,
@@ -44,7 +45,7 @@ class Likeness:
         assert ours.text is not None and theirs.text is not None
         in_parts = bool(ours.question_at or theirs.question_at)
         if not self._same_answer:
-            return not in_parts or self._ask_alike(ours, theirs, reworded, MIN_SHARE)
+            return not in_parts or self._ask_alike(ours, theirs, self._unshared(ours, theirs), reworded, MIN_SHARE)
         agreed = agreement(ours.answer, theirs.answer) if ours.answer and theirs.answer else 1.0
         if agreed <= CLOSE:
             return False
@@ -58,9 +59,9 @@ class Likeness:
         on_topic = any(answer.on_topic for answer in (ours.answer, theirs.answer) if answer)
         one_line = "\n" not in ours.text.strip() + theirs.text.strip()
         least = MIN_SHARE_IF_ANSWERED if one_line and on_topic and telling and agreed >= NEARLY_EQUAL else MIN_SHARE
-        if not self._ask_alike(ours, theirs, reworded, least):
+        first, second = own = self._unshared(ours, theirs)
+        if not self._ask_alike(ours, theirs, own, reworded, least):
             return False
-        first, second = unshared(self._own(ours.text), self._own(theirs.text))
         words = difference(first.text, second.text)
         if words.none:
             return True
@@ -73,10 +74,14 @@ class Likeness:
             return True
         return agreed >= NEARLY_EQUAL and (on_topic or not pointed)
 
-    def _ask_alike(self, ours: Member, theirs: Member, reworded: bool, least: float) -> bool:
+    def _unshared(self, ours: Member, theirs: Member) -> tuple[Unshared, Unshared]:
+        return unshared(self._own(ours.text or ""), self._own(theirs.text or ""))
+
+    def _ask_alike(
+        self, ours: Member, theirs: Member, own: tuple[Unshared, Unshared], reworded: bool, least: float
+    ) -> bool:
         """Whether they are still close without the greeting, context or history that they share."""
-        assert ours.text is not None and theirs.text is not None
-        first, second = unshared(self._own(ours.text), self._own(theirs.text))
+        first, second = own
         if not first.text or not second.text:
             return (ours.turns or 1) == (theirs.turns or 1) or not content_words(first.text or second.text)
         if reworded and not (ours.question_at or theirs.question_at):

@@ -151,7 +151,10 @@ class MemberPool:
         sought = self._sought(member)
         shortlist = self._shortlist(member, sought)
         if shortlist is None or shortlist:
-            for match in self._prompts.close(*sought.prompt):
+            prompts = None
+            if shortlist and self._prompts.prefers_few(sum(map(len, shortlist))):
+                prompts = {self._held[uid].prompt for listed in shortlist for uid in listed}
+            for match in self._prompts.close(*sought.prompt, prompts):
                 yield from ((held, match, False) for held in self._among(self._prompts.uids[match.key], shortlist))
             for match in self._gists.close(*sought.gist) if sought.gist and member.task else ():
                 yield from ((held, match, False) for held in self._among(self._gists.uids[match.key], None))

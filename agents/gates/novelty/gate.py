@@ -146,6 +146,16 @@ class Suite:
                 found.append(list(best.values()))
         return found
 
+    def only(self, keys: Iterable[str]) -> "Suite":
+        """A copy with just these of its texts, which ranks them as this does."""
+        part, kept = Suite(self._limits, self._engine), sorted(keys, key=self._slots.__getitem__)
+        if kept and self._index:
+            slots = [self._slots[key] for key in kept]
+            part.add(
+                [Prepared(self._index.tokens_in(slot)) for slot in slots], kept, [self._ids[slot] for slot in slots]
+            )
+        return part
+
     def admit(self, prepared: Sequence[Prepared], keys: Sequence[str], ids: Sequence[str]) -> list[Match | None]:
         """Adds, in order, each text that matches neither the suite nor one admitted before it."""
         return self._search(prepared, keys, ids, check=True, insert=True)

@@ -79,6 +79,9 @@ class Index:
             for start, end in pairwise([0, *ends[first:done].tolist()]):
                 yield every[start:end].tolist()
 
+    def tokens_in(self, slot: int) -> bytes:
+        return self._store.tokens[self._store.starts[slot] : self._store.starts[slot + 1]].tobytes()
+
     def remove(self, slot: int) -> None:
         self._store.shapes[slot] = 0
         self._removed_tokens += int(self._store.starts[slot + 1] - self._store.starts[slot])

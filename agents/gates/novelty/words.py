@@ -1,15 +1,17 @@
 """The words of a request that say what it asks, and how those of two requests differ."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import filterfalse
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import xxhash
 
 from assayline.agents.gates.tokens import tokens_of
 
+_Found = TypeVar("_Found")
+_LONG_TEXT = 1000
 SHORT = 16
 """A request with no more distinct content words than this is short."""
 _FILLER = frozenset(
@@ -37,6 +39,12 @@ _ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ied|ing|es|ed|e|y|(?<!s)s)$")
 
 def hash_of(*parts: str) -> int:
     return xxhash.xxh3_64_intdigest("\0".join(parts).encode(errors="surrogatepass"))
+
+
+def _remembered(read: Callable[[str], _Found]) -> Callable[[str], _Found]:
+    """One request is compared with many, and those of one template share most of their sentences."""
+    short, long = lru_cache(1 << 12)(read), lru_cache(2)(read)
+    return lambda text: long(text) if len(text) > _LONG_TEXT else short(text)
 
 
 def spelt_out(text: str) -> list[str]:
@@ -110,16 +118,22 @@ class Difference(NamedTuple):
         return self.share == 1 and not self.exchanged
 
 
+_compared_words = _remembered(content_words)
+
+
 def difference(ours: str, theirs: str) -> Difference:
-    return Difference(content_words(ours), content_words(theirs))
+    return Difference(_compared_words(ours), _compared_words(theirs))
 
 
 def names_differ(ours: str, theirs: str) -> bool:
     """Whether each text has a name or a number that the other lacks."""
-    return all(
-        not {name.lower() for name in _NAME.findall(text)} <= {*re.findall(r"[a-z]+|\d+", other.lower()), "i"}
-        for text, other in ((ours, theirs), (theirs, ours))
-    )
+    (our_names, our_words), (their_names, their_words) = _names_and_words(ours), _names_and_words(theirs)
+    return not (our_names <= their_words or their_names <= our_words)
+
+
+@_remembered
+def _names_and_words(text: str) -> tuple[set[str], set[str]]:
+    return {name.lower() for name in _NAME.findall(text)}, {*re.findall(r"[a-z]+|\d+", text.lower()), "i"}
 
 
 class Unshared(NamedTuple):
@@ -140,12 +154,18 @@ def last_question(text: str) -> str | None:
     return None if end < 0 else _SENTENCE_END.split(text[text.rfind("\n", 0, end) + 1 : end])[-1]
 
 
+@_remembered
+def _spelling(sentence: str) -> str:
+    return " ".join(spelt_out(sentence))
+
+
+@_remembered
 def _sentences(text: str) -> dict[str, Unshared]:
     sentences, last = {}, None
     for line in text.splitlines():
         parts = _SENTENCE_END.split(line.strip())
         for part in parts:
-            if tokens := " ".join(spelt_out(part)):
+            if tokens := _spelling(part):
                 sentences[last := tokens] = Unshared(part, len(parts) == 1 or part.endswith(("?", "？")))
     if last:
         sentences[last] = sentences[last]._replace(asks=True)

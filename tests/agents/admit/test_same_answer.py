@@ -8,11 +8,12 @@ import orjson
 import pytest
 
 from assayline import Validator
+from assayline.agents.admit.groups import Groups
 from assayline.agents.admit.likeness import Likeness
 from assayline.agents.admit.reading import describe
 from assayline.agents.admit.suites import Suites
 from assayline.agents.gates.novelty.answers import answer_of
-from assayline.agents.gates.novelty.gate import Novelty
+from assayline.agents.gates.novelty.gate import Novelty, Suite
 from assayline.agents.gates.sandbox.fork_server import ForkServer
 from assayline.agents.member import Member
 from assayline.schemas.config.text_gates import NoveltyConfig
@@ -232,3 +233,36 @@ def test_a_trial_waits_for_the_sandbox_and_uses_suite_files(tmp_path, monkeypatc
     with Validator(TASKS | {"suite": [str(tmp_path / "suite.jsonl")]}) as validator:
         assert decided(validator, [COPY, EVEN]) == ["odd", None]
     assert not outages
+
+
+@pytest.mark.parametrize("settings", [SAME_ANSWER, LIMITS])
+def test_a_search_among_few_prompts_of_a_template_finds_what_one_of_all_does(monkeypatch, settings):
+    chance, rows = random.Random(0), []
+    for _ in range(150):
+        apples, cents, ending = chance.randrange(6), chance.randrange(6), chance.choice(["", " today", " in all"])
+        asked = f"A shop sells {apples} apples at {cents} cents each. How much does it earn{ending}?"
+        answer = f"It sells all of its apples, so we multiply by the price of each one and get {apples * cents} cents."
+        rows.append(chat(*chance.choice([(), ("Hi", "Hello.")]), asked, answer))
+
+    def decided(few):
+        monkeypatch.setattr(Groups, "prefers_few", lambda *_: few)
+        suites, made = Suites(Novelty(NoveltyConfig(**settings))), members(rows, settings)
+        suites.prepare(made)
+        return suites.admit(made)
+
+    assert (against := decided(True)) == decided(False)
+    assert 0 < sum(map(bool, against)) < len(rows)
+
+
+def test_duplicates_within_one_template_are_not_compared_with_all_of_it(monkeypatch):
+    listed, find_every = [], Suite.find_every
+
+    def counted(suite, prepared):
+        listed.extend(found := find_every(suite, prepared))
+        return found
+
+    monkeypatch.setattr(Suite, "find_every", counted)
+    answer = "It sells all of its apples, so we multiply by the price of each one and get {} cents."
+    rows = [said(f"A shop sells {n} apples. How much does it earn in all?", answer.format(n)) for n in range(300)]
+    assert matched(rows + rows[:20]) == [None] * 300 + list(map(str, range(20)))
+    assert sum(len(matches) > 100 for matches in listed) == 1
