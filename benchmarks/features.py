@@ -163,7 +163,7 @@ ROWS = {
     "novelty": gate(examples.chats, 10_000, novelty=LIMITS),
     "same-answer": gate(examples.chats, 10_000, novelty=STARTER["novelty"]),
     "one-template": Row(examples.templated, 10_000, "run", {"gates": STARTER}),
-    "paraphrases": gate(examples.chats, 300, novelty={"max_similarity": 0.9}),
+    "paraphrases": gate(examples.chats, 150, novelty={"max_similarity": 0.9}),
     "coverage": gate(examples.tool_chats, 10_000, coverage={"required_behaviours": ["tool_use", "error_recovery"]}),
     "validity": Row(
         programs,

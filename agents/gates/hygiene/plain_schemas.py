@@ -27,7 +27,7 @@ def steps_of(value: JsonValue, instance: JsonValue, schema: dict[str, JsonValue]
     return steps + len(instance) // 2 if isinstance(instance, (list, dict)) else steps
 
 
-def steps_to_clear(instance: JsonValue, schema: JsonValue, keywords: Container[str], depth: int = 0) -> int:
+def steps_to_clear(instance: JsonValue, schema: object, keywords: Container[str], depth: int = 0) -> int:
     """The steps in which jsonschema, with these keywords, would find that it fits. Raises `NotPlain`."""
     if type(schema) is not dict or depth > _DEEPEST:
         raise NotPlain
