@@ -1,11 +1,13 @@
 """`assayline run` against datatrove on one file of 3.7 KB documents, and the cost of starting.
 
 Both are timed as whole commands, start-up included, and write kept and rejected documents uncompressed. The best
-of three runs counts. Both must keep the same number of documents.
+of three runs counts, by CPU and by the clock. Both must keep the same number of documents. On the last size, `run` and `scan` are also timed
+when they may use only one core.
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import documents
 from benchmarks.live import ASSAYLINE
-from benchmarks.measure import compare, timed
+from benchmarks.measure import Timing, compare, timed
 
 
 def best(command, folder):
@@ -24,7 +26,7 @@ def best(command, folder):
         with timed() as timing:
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
         timings.append(timing)
-    return min(timings, key=lambda timing: timing.cpu)
+    return Timing(min(timing.cpu for timing in timings), min(timing.wall for timing in timings))
 
 
 def lines(path):
@@ -49,6 +51,11 @@ def main():
             theirs = best([sys.executable, Path(__file__).parent / "peers/with_datatrove.py", "in", "out"], folder)
             assert kept == lines(folder / "out/kept/00000.jsonl")
             compare(f"run on {count:,} documents", count, ours, "datatrove", theirs)
+        one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+        compare("run", count, ours, "itself on one core", alone := best([*one_core, *run], folder))
+        compare("run on one core", count, alone, "datatrove", theirs)
+        scan = [*ASSAYLINE, "scan", *run[-3:]]
+        compare("scan", count, best(scan, folder), "itself on one core", best([*one_core, *scan], folder))
 
 
 if __name__ == "__main__":
