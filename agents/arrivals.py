@@ -102,6 +102,17 @@ class Arrivals:
                 openings[place] = opening % (dumps(ids[place]), dumps(uids[place]), dumps(sources[place]))
         return Verdicts(routes, openings, {place: candidate.packed() for place, candidate in self.built.items()})
 
+    def each_verdict(self) -> list[VerdictDict]:
+        """In the order of the entries, for a reader that stores none."""
+        found: dict[int, VerdictDict] = {}
+        for shared, _, places in self._groups:
+            for place in places:
+                found[place] = own = shared.copy()
+                own["id"], own["uid"], own["source"] = self._ids[place], self.uids[place], self.sources[place]
+                own["reasons"], own["gates"] = [reason.copy() for reason in shared["reasons"]], {}
+        found |= {place: candidate.verdict for place, candidate in self.built.items()}
+        return [found[place] for place in range(len(self.entries))]
+
     def to_count(self) -> tuple[NewRecords, dict[int, Candidate]]:
         """The records that are only columns, and the candidates by place. Between them they have each record once."""
         groups = {

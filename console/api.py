@@ -48,7 +48,7 @@ class Reader(Iterator[Decided]):
             if follow:
                 refuse_scan(results, "follow", "Read it without follow=True")
             # A position counts the records of all routes, so it stays true when the findings change.
-            records = (read.output for part in ScanReader(results, every_finding=True).parts() for read in part)
+            records = ScanReader(results, every_finding=True).on(ROUTES)
             rest = islice(enumerate(records, 1), self._offsets.get(0, 0), None)
             self._outputs = ((output, 0, after) for after, output in rest if output.verdict["route"] == route)
         else:

@@ -21,10 +21,11 @@ from assayline.streams.store import Chunk, Log, Message, Positions, Store
 VERSION = 1
 BLOCK_RECORDS, BLOCK_BYTES = 4096, 16 * 2**20
 """A block of a route ends once it has either."""
-_STRING = rb'"[^"\\]*+"'
+_SKIPPED, _PLAIN = rb'"[^"]*+"', rb'"[^"\\]*+"'
+"""The first is far quicker. If it stops at an escaped quote, what follows in valid JSON cannot be the next key."""
 _NAMES = re.compile(
     rb'\{"verdict":\{"version":1,"id":%b,"uid":%b,"revision":\d++,"route":%b,"crawl":(%b,"run_id":%b),'
-    % ((_STRING,) * 5)
+    % (_SKIPPED, _SKIPPED, _SKIPPED, _PLAIN, _PLAIN)
 )
 """How nearly every envelope starts. Any other is unpacked."""
 NameHashes = frozenset[int]

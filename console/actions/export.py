@@ -20,7 +20,7 @@ from assayline.console.actions.located import located
 from assayline.console.actions.removal import Removal
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import ScanReader, place_of
-from assayline.console.actions.where import OutputPart, Where, built_part, parsed_parts
+from assayline.console.actions.where import OutputPart, Where, parsed_parts
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import Output, one_line, pack
 from assayline.schemas.errors import UserError
@@ -102,9 +102,7 @@ def export(
     )
 
     def every_record() -> Iterator[OutputPart]:
-        if scan:
-            return map(built_part, scan.parts())
-        return parsed_parts(results.latest(at=cut), Parser(chosen.format, chosen.fields))
+        return scan.parts() if scan else parsed_parts(results.latest(at=cut), Parser(chosen.format, chosen.fields))
 
     def chosen_outputs() -> Iterator[Output]:
         nonlocal count

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from assayline.agents.origin import find_origin, remembered_config
 from assayline.console.actions.results import Results
-from assayline.console.actions.where import Read
+from assayline.console.actions.where import OutputPart
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.envelope import Output
 from assayline.schemas.errors import UserError
@@ -86,26 +86,27 @@ class ScanReader:
         self.routes: Counter[Route] = Counter()
         """How many records the last whole reading found on each route."""
 
-    def parts(self) -> Iterator[list[Read]]:
+    def parts(self) -> Iterator[OutputPart]:
         """Every record of the corpus, in its order."""
         from assayline.console.actions.scanned import marked_batches
 
         routes, hits = Counter[Route](), Counter[str]()
-        for batch in marked_batches(self.locations, self._config, self._selectors):
-            part = []
-            for candidate in batch.candidates():
-                record, verdict = candidate.record, candidate.verdict
-                if candidate.marks and candidate.marks.hits:
-                    hits.update(candidate.marks.hits)
-                routes[verdict["route"]] += 1
-                part.append(Read(Output(verdict, candidate.entry.value, bool(record)), record.data if record else None))
-            yield part
+        for batch in marked_batches(self.locations, self._config, self._selectors, whole=False):
+            verdicts = batch.each_verdict()
+            hits.update(id for verdict in verdicts for id in verdict["findings"])
+            routes.update(verdict["route"] for verdict in verdicts)
+            unreadable = batch.records.errors
+            outputs = [
+                Output(verdict, entry.value, place not in unreadable)
+                for place, (verdict, entry) in enumerate(zip(verdicts, batch.entries, strict=True))
+            ]
+            yield OutputPart(outputs, batch.records, unreadable)
         self.routes = routes
         if self._checks_counts:
             self._check(routes.total(), hits)
 
     def on(self, routes: Collection[Route]) -> Iterator[Output]:
-        return (read.output for part in self.parts() for read in part if read.output.verdict["route"] in routes)
+        return (output for part in self.parts() for output in part.outputs if output.verdict["route"] in routes)
 
     def described(self) -> Scanned:
         from assayline.console.actions.measured import applied

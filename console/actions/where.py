@@ -18,13 +18,6 @@ def in_parts(outputs: Iterable[Output]) -> Iterator[list[Output]]:
     return batched(outputs, lambda output: len(output.raw) + 2**10, None, 2**22)
 
 
-class Read(NamedTuple):
-    """An output of a scan with its fields, which are None if it cannot be read."""
-
-    output: Output
-    data: Data | None
-
-
 class OutputPart(NamedTuple):
     """Some outputs, and their fields by column."""
 
@@ -32,11 +25,6 @@ class OutputPart(NamedTuple):
     fields: RowBatch
     unreadable: Collection[int]
     """The places of those that have no fields."""
-
-
-def built_part(reads: Sequence[Read]) -> OutputPart:
-    unreadable = {place for place, read in enumerate(reads) if read.data is None}
-    return OutputPart([read.output for read in reads], RowBatch([read.data or {} for read in reads]), unreadable)
 
 
 def part_of(outputs: Sequence[Output], parser: Parser) -> OutputPart:

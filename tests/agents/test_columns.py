@@ -12,6 +12,7 @@ from assayline.ledger.log.counting import Counter
 from assayline.ledger.log.fold import fold
 from assayline.ledger.selectors.words import WIDE_SPACES, count_json_words, count_words
 from assayline.schemas.config.pipeline import Config
+from assayline.schemas.envelope import unpack
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.json_values import MAX_DEPTH
 from assayline.schemas.record import Parser
@@ -119,10 +120,12 @@ def test_edges_of_json(raws):
 def decided(screen, config, entries, whole):
     arrivals = screen.compute(Batch(entries, "in-", None, {}), False, whole)
     others, built = arrivals.to_count()
+    packed = arrivals.verdicts().packed(entries)
+    assert [unpack(message[1]).verdict for _, message in packed] == orjson.loads(orjson.dumps(arrivals.each_verdict()))
     counted, table = Counter(config).count(list(built.values()), 0, others), MemoryTable()
     table.apply(fold(counted.events))
     return (
-        [(route, *message[:2]) for route, message in arrivals.verdicts().packed(entries)],
+        [(route, *message[:2]) for route, message in packed],
         table.rows,
         counted.texts,
         len(built),
