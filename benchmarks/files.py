@@ -1,8 +1,8 @@
 """`assayline run` against datatrove on one file of 3.7 KB documents, and the cost of starting.
 
 Both are timed as whole commands, start-up included, and write kept and rejected documents uncompressed. The best
-of three runs counts, by CPU and by the clock. Both must keep the same number of documents. On the last size, `run` and `scan` are also timed
-when they may use only one core.
+of three runs counts, by CPU and by the clock. Both must keep the same number of documents. On the last size, `run`
+and `scan` are also timed when they may use only one core.
 """
 
 import argparse
