@@ -1,5 +1,6 @@
 """`scan`: only the ledger, over a corpus at rest."""
 
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from assayline.agents.origin import remembered
 from assayline.console.actions import scanned
 from assayline.console.actions.recounting import Recounted, bring_in, drafted, newly_covered, rows_of, settle
 from assayline.console.actions.results import Results, create_results
-from assayline.console.actions.scan_records import count_records
+from assayline.console.actions.scan_records import count_records, needs_corpus
 from assayline.console.actions.scanned import CORPUS, KeyScheme
 from assayline.ledger.crawls import declarations
 from assayline.ledger.crawls import incidents as duties
@@ -100,10 +101,11 @@ def _create(job: _Job) -> LedgerReport:
     locations = inputs_for(config, job.inputs)
     check_crawl_is_found(config, locations)
     keys: KeyScheme = "place" if _are_parquet(locations) else "uid"
-    if keys == "uid":
-        job.crew.expect(locations)
+    if keys == "uid" and not needs_corpus(job.selectors):
+        job.crew.expect(locations)  # They start while the inputs are hashed.
     corpus = scanned.remembered_corpus(scanned.described(locations), locations, job.inputs, out, keys)
     out.mkdir(parents=True, exist_ok=True)
+    earlier_drafts = list(out.glob(".scan-*"))
     # The folder appears whole or not at all: half a scan would read as a smaller corpus.
     with tempfile.TemporaryDirectory(prefix=".scan-", dir=out) as draft:
         with create_results(config, Path(draft)) as results:
@@ -115,6 +117,9 @@ def _create(job: _Job) -> LedgerReport:
             results.append(duties.due(results.cells(), config, time.time()))
             ledger = report(results.cells(), config, time.time())
         _move(Path(draft), out)
+    # Their texts are out of reach of an erasure. Only now is it sure that no other scan can finish with one.
+    for killed in earlier_drafts:
+        shutil.rmtree(killed, ignore_errors=True)
     return ledger
 
 
@@ -162,8 +167,6 @@ def _update(job: _Job, results: Results, folder: Folder, writer: Writer) -> Reco
     tried: list[KeyScheme] = [corpus["keys"]] if corpus else ["place", "uid"] if _are_parquet(locations) else ["uid"]
     series = {finding.id: name for finding, name in zip(selectors.findings, selectors.series, strict=True)}
     for keys in tried:
-        if keys == "uid":
-            job.crew.expect(locations)
         with drafted(config, out) as draft:
             _count(job, locations, keys, draft)
             new = rows_of(draft)

@@ -60,6 +60,11 @@ def _counter_of(config: Config, findings: Sequence[Finding], keys: KeyScheme, sa
     return _PartCounter(config, Selectors(findings, config.columns), keys, sample)
 
 
+def needs_corpus(selectors: Selectors) -> bool:
+    """Then no further process can take a part of the work."""
+    return any(condition.whole_corpus for condition in selectors.conditions.typed)
+
+
 def count_records(
     locations: Sequence[str],
     selectors: Selectors,
@@ -81,10 +86,11 @@ def count_records(
             results.commit(kept)
             kept = Writes()
 
-    if any(condition.whole_corpus for condition in selectors.conditions.typed):
+    if needs_corpus(selectors):
         for batch in marked_batches(locations, config, selectors, show, whole=False):
             keep(own.add(batch))
     else:
+        crew.expect(locations)
         crew.brief(partial(_counter_of, config, selectors.findings, keys, sample))
         for part in parts(locations, config, show):
             if member := crew.member_with_room(sum(map(len, part.raws))):

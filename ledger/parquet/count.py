@@ -38,7 +38,7 @@ from assayline.ledger.selectors.words import count_words
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.events import encode, encode_split
-from assayline.schemas.record import DEFAULT, MAX_NAME, Parser
+from assayline.schemas.record import DEFAULT, MAX_ID, MAX_NAME, Parser
 
 _BATCH = 2**16
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -68,7 +68,7 @@ class ParquetCount:
         if sample:
             present = (columns.field(Field((name,), "present")) for name in READABLE)
             self._keys["bare"] = " AND ".join(f"{sql} IS NULL" for sql in present)
-        columns.name("id")
+        self._id = columns.name("id")
         words = typed("n_words", {}, "integer")
         counts_words = sample and config.ledger.words and bool(selectors.findings)
         fields = {*selectors.conditions.fields, *host_sql().fields, *(words.fields if counts_words else ())}
@@ -111,6 +111,8 @@ class ParquetCount:
     def count(self, now: float, show: Callable[[int, float | None], None]) -> list[bytes]:
         try:
             show(0, None)
+            if self._sample and self._has_long_id():
+                raise NotColumnar("an id is too long")
             usual = self._usual()
             if self._sifter and set(usual) == {MISS}:
                 self._count_sifted(self._sifter, self._unusual_rows(usual), show)
@@ -132,6 +134,10 @@ class ParquetCount:
             for (crawl, series), counts in self._buckets.items()
         ]
         return [*encode_split(sums, lambda part: encode("clustering", sums=part)), *self._tally.events(now)]
+
+    def _has_long_id(self) -> bool:
+        query = f"SELECT 1 FROM {self._source} WHERE strlen({self._id}) > {MAX_ID} LIMIT 1"
+        return bool(self._connection.execute(query).fetchall())
 
     def _count_sifted(self, sifter: Sifter, query: str, show: Callable[[int, float | None], None]) -> None:
         def count(stretch: Stretch) -> int:

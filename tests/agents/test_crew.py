@@ -7,6 +7,8 @@ from contextlib import closing
 from functools import partial
 
 import psutil
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from assayline.agents.crew import crew
@@ -127,6 +129,22 @@ def test_small_input_starts_no_process(corpus, tmp_path, monkeypatch):
     with closing(crew.Crew(None)) as usual:
         usual.expect([f"{corpus}/a.jsonl", "-", "s3://bucket/key"])
         assert not usual._members
+
+
+def test_parquet_that_is_read_record_by_record_is_shared_at_once(calls, tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a b", ""], "id": [0.5, 1.5]}), tmp_path / "a.parquet")
+    config = Config(findings=[{"id": "empty", "selector": "n_words = 0"}])
+    books = scan(config, [str(tmp_path / "a.parquet")], tmp_path / "out", processes=2)
+    assert calls and books["findings"]["empty"]["hits"] == 1
+
+
+def test_a_scan_that_needs_the_whole_corpus_starts_no_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(crew, "CrewMember", None)
+    write_lines(tmp_path / "a.jsonl", [{"id": "a"}, {"id": "a"}, {"id": "b"}])
+    config = Config(
+        findings=[{"id": "twin", "selector": "id IN (SELECT id FROM meta GROUP BY id HAVING count(*) > 1)"}]
+    )
+    assert scan(config, [str(tmp_path / "a.jsonl")], tmp_path / "out", processes=2)["findings"]["twin"]["hits"] == 2
 
 
 def test_no_member_outlives_a_killed_command(cli, tmp_path):

@@ -83,7 +83,7 @@ def timeless(books):
 @pytest.fixture
 def by_columns(monkeypatch):
     """Fails the test if the files are read record by record."""
-    return lambda: monkeypatch.setattr(scanning, "_count_records", None)
+    return lambda: monkeypatch.setattr(scanning, "count_records", None)
 
 
 def test_every_format_gives_the_same_ledger(tmp_path, by_columns):
@@ -124,6 +124,21 @@ def test_parquet_with_odd_columns_is_read_record_by_record(tmp_path):
     for name, inputs, expected in (("t", [texts], (1, 1)), ("o", [others], (1, 1)), ("b", [texts, others], (2, 2))):
         finding = scan(tmp_path / name, *inputs, settings=settings)["findings"]["f"]
         assert (finding["hits"], finding["nulls"]) == expected
+
+
+def test_an_overlong_id_is_quarantined_in_parquet_too(tmp_path):
+    rows = [{"id": id, "text": "a b"} for id in ("a", None, "ž" * 4096, "x" * 4097)]
+    settings = {"findings": [{"id": "short", "selector": "n_words < 3"}]}
+    books = timeless(scan(tmp_path / "p", write(tmp_path / "a.parquet", rows), settings=settings))
+    assert (books["totals"]["records"], books["totals"]["quarantine"]) == (4, 1)
+    assert books == timeless(scan(tmp_path / "j", write(tmp_path / "a.jsonl", rows), settings=settings))
+
+
+def test_the_texts_of_a_killed_first_scan_are_deleted(tmp_path):
+    (draft := tmp_path / "out" / ".scan-killed").mkdir(parents=True)
+    (draft / "texts.sqlite").write_text("a sampled text")
+    scan(tmp_path / "out", write(tmp_path / "a.jsonl", corpus(20)))
+    assert not list((tmp_path / "out").glob(".scan-*"))
 
 
 def test_parquet_samples_are_those_that_a_sampler_would_keep(tmp_path, by_columns, monkeypatch):

@@ -53,7 +53,7 @@ def test_any_letter_case_gives_the_same_ledger_from_json_lines_and_parquet(tmp_p
 
     rows = corpus(spelt)
     assert timeless(scan(tmp_path / "j", write(tmp_path / "a.jsonl", rows), settings=SETTINGS)) == expected
-    monkeypatch.setattr(scanning, "_count_records", None)
+    monkeypatch.setattr(scanning, "count_records", None)
     assert timeless(scan(tmp_path / "p", write(tmp_path / "a.parquet", rows), settings=SETTINGS)) == expected
 
 
