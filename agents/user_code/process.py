@@ -6,11 +6,8 @@ import os
 import pickle
 import signal
 import socket
-import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import BinaryIO
 
 from assayline.agents.user_code.messages import (
     GAUGE_BYTES,
@@ -23,11 +20,8 @@ from assayline.agents.user_code.messages import (
     Setup,
     framed,
 )
+from assayline.streams.processes import python_command, shared_file
 
-_BOOT = (
-    "import sys; numbers, sys.path[:], sys.argv[:] = sys.argv[1:4], sys.argv[4:], ['assayline']; "
-    "from assayline.agents.user_code.child import main; main(*map(int, numbers))"
-)
 _EXIT_SECONDS = 1.0
 
 
@@ -47,12 +41,12 @@ class UserProcess:
         """Starts it, and gives what it says until it ends."""
         ours, theirs = socket.socketpair()
         reader, self._writer = await asyncio.open_unix_connection(sock=ours)
-        with theirs, _shared_file() as shared:
+        with theirs, shared_file() as shared:
             os.ftruncate(shared.fileno(), GAUGE_BYTES)
             self._gauge = memoryview(mmap.mmap(shared.fileno(), GAUGE_BYTES)).cast("q")
             files = theirs.fileno(), shared.fileno()
             self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-u", "-c", _BOOT, *map(str, (*files, os.getpid(), *sys.path))),
+                *python_command("assayline.agents.user_code.child", *files, os.getpid()),
                 stdin=asyncio.subprocess.DEVNULL,
                 pass_fds=files,
                 # Ctrl-C is for the worker, which then closes the gate in good order.
@@ -118,8 +112,3 @@ class UserProcess:
     async def wait(self) -> None:
         if self._process:
             await self._process.wait()
-
-
-def _shared_file() -> BinaryIO:
-    """In memory where that can be had, so that a full or read-only disk stops no gate."""
-    return open(os.memfd_create("gauge"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile()

@@ -1,7 +1,6 @@
 """The worker's side of the sandbox: a pool of runners, each with one job at a time."""
 
 import asyncio
-import os
 import sys
 from typing import Self
 
@@ -17,6 +16,7 @@ from assayline.agents.gates.sandbox.turns import SPARE, Turns
 from assayline.schemas.config.gates import ValidityConfig
 from assayline.schemas.errors import UserError
 from assayline.schemas.waits import Waits, at_work
+from assayline.streams.processes import cores
 
 Runner = ForkServer | Command
 
@@ -43,7 +43,7 @@ class Sandbox:
         self._trial: SandboxJob = _TRIVIAL.job(config) | {"min_assertions": 0, "stubs": False}
         self._runners: list[Runner] = []
         self._idle: list[Runner] = []
-        self._size = config.concurrency or _cores()
+        self._size = config.concurrency or cores()
         # A number that the user set is a limit on memory, and a user's command is timed by the clock.
         self._spare = 0 if config.concurrency or config.command else SPARE
         self._turns = Turns(self._size, self._spare)
@@ -147,7 +147,3 @@ class Sandbox:
                 self._waits.end(_WAITING_FOR)
             self._waiting.discard(runner)
         return outcome
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

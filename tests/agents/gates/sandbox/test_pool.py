@@ -15,6 +15,7 @@ import pytest
 from assayline.agents.gates.sandbox import launch
 from assayline.schemas.errors import UserError
 from assayline.schemas.waits import Waits
+from assayline.streams.processes import cores
 from tests.agents.gates.sandbox.worker import sources_for
 from tests.agents.gates.tasks import codes, record, said, task, until, validity
 from tests.agents.gates.test_validity import CASES
@@ -60,7 +61,7 @@ async def test_each_of_many_records_gets_its_own_verdict():
 async def test_every_core_is_used_and_cancelling_frees_them(settings, scratch):
     async with validity(**settings) as gate:
         checks = [asyncio.create_task(gate.check(task(ENDLESS))) for _ in range(300)]
-        await until(lambda: len(sleepers()) == min(300, len(os.sched_getaffinity(0))))
+        await until(lambda: len(sleepers()) == min(300, cores()))
         running = sleepers()
         for check in checks:
             check.cancel()

@@ -11,7 +11,7 @@ ENDLESS = "import time; time.sleep(3600)"
 
 
 async def test_endless_tasks_on_every_core_leave_room(monkeypatch):
-    monkeypatch.setattr(pool, "_cores", lambda: 2)
+    monkeypatch.setattr(pool, "cores", lambda: 2)
     monkeypatch.setattr(turns, "PATIENCE", 0.2)
     async with validity(wall_seconds=3600) as gate:
         endless = [asyncio.create_task(gate.check(task(ENDLESS))) for _ in range(3)]
