@@ -1,5 +1,6 @@
 """`backfill`: counts the findings over what a pipeline has already decided."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -140,7 +141,9 @@ def _count(
         counting.flush()
         series = {finding.id: name for finding, name in zip(selectors.findings, selectors.series, strict=True)}
         _check(old, new := rows_of(draft), series)
-        if not crawls:
+        if crawls:
+            declared.add_events(recount.sealing_events(rows, crawls, selectors.series, time.time()))
+        else:
             unreadable = done - sum(recount.by_crawl(new, "seen", selectors.series[0]).values())
             declared.add_events([encode("backfilled", unreadable=unreadable)])
         bring_in(
@@ -149,13 +152,9 @@ def _count(
         return newly_covered(old, new, series)
 
 
-def _plans_with(rows: WholeTable, series: Collection[str]) -> list[str]:
-    return [plan for plan, names in rows.get("plans", {}).items() if {*series} <= {*names.split(",")}]
-
-
 def _lacking(rows: WholeTable, series: Collection[str], but: Collection[str]) -> list[str]:
     """The other crawls in which one of these series has not seen every record that can be read."""
-    plans = _plans_with(rows, series)
+    plans = recount.plans_with(rows, series)
     kept = {crawl for crawl, text in rows.get("recounted", {}).items() if orjson.loads(text)["plan"] in plans}
     seen = [recount.by_crawl(rows, "seen", name) for name in series]
     sizes = {crawl: size for crawl, size in recount.crawl_sizes(rows).items() if crawl not in but and crawl not in kept}
@@ -163,19 +162,24 @@ def _lacking(rows: WholeTable, series: Collection[str], but: Collection[str]) ->
 
 
 def _on_crawls(
-    rows: WholeTable, series: Collection[str], crawls: Collection[str], only: Only, lacking: Collection[str]
+    rows: WholeTable, series: Sequence[str], crawls: Collection[str], only: Only, lacking: Collection[str]
 ) -> list[str]:
     """What to tell of a backfill of some crawls."""
     notes = [f"Counted all of {_listed(crawls)}, since findings are counted by crawl."] if only.runs else []
     if lacking:
         notes.append(f"Not backfilled yet: {_listed(lacking)}. Labels are reused once all are.")
     sizes, counted = recount.crawl_sizes(rows), Counter[str]()
-    for plan in _plans_with(rows, series):
+    for plan in recount.plans_with(rows, series):
         counted.update(recount.by_crawl(rows, "seen", plan))
-    if mixed := [crawl for crawl in crawls if 0 < counted[crawl] < sizes[crawl]]:
+    mixed = [crawl for crawl in crawls if 0 < counted[crawl] < sizes[crawl]]
+    kept = {crawl: orjson.loads(text)["records"] for crawl, text in rows.get("recounted", {}).items()}
+    seen = recount.by_crawl(rows, "seen", series[0])
+    # These have records in a plan that a mixed crawl lies over, though they may lack no finding.
+    sharing = [crawl for crawl in counted if crawl not in crawls and kept.get(crawl, 0) < seen[crawl]]
+    if mixed and sharing:
         notes.append(
-            f"The findings changed during {_listed(mixed)}, so a union may leave out some records until every crawl "
-            "is backfilled. Its `records` are those that it covers."
+            f"The findings changed during {_listed(mixed)}, so a union may leave out some records until you also "
+            f"backfill {_listed(sharing)}. Its `records` are those that it covers."
         )
     return notes
 
@@ -187,7 +191,7 @@ def _listed(names: Collection[str]) -> str:
 
 def _are_counted(rows: WholeTable, series: Collection[str]) -> bool:
     """Whether every record that could be read was counted on all these series at once."""
-    seen = sum(sum(recount.by_crawl(rows, "seen", plan).values()) for plan in _plans_with(rows, series))
+    seen = sum(sum(recount.by_crawl(rows, "seen", plan).values()) for plan in recount.plans_with(rows, series))
     unreadable = int(rows.get("state", {}).get("unreadable", 0))
     return seen + unreadable == sum(recount.crawl_sizes(rows).values())
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from assayline.agents.arrivals import Arrivals
+from assayline.agents.upkeep.snapshots import Snapshots
 from assayline.console.actions.results import Results, create_results
 from assayline.ledger.crawls import incidents as duties
 from assayline.ledger.labels.reuse import Carried, carry_over
@@ -159,6 +160,7 @@ def settle(results: Results, writer: Writer, counted: Collection[str], reuse: bo
     config, now = results.config, time.time()
     carried = carry_over(results.cells(), config.ledger.rubric, now) if reuse else Carried([], {})
     results.call(writer.commit(Writes().add_events(carried.events)))
-    if not results.live:  # A worker does it for a live pipeline.
+    if not results.live:  # A worker does these for a live pipeline.
         results.call(writer.commit(Writes().add_events(duties.due(results.cells(), config, now))))
+        results.call(Snapshots(results.store).take_if_due(writer))
     return [f"{id}: {labels}" for id, labels in carried.counts.items() if id in counted or labels.reused]

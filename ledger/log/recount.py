@@ -21,6 +21,8 @@ WholeTable = Mapping[str, Row]
 _CONTROL_POOL = pool_row(CONTROL, CONTROL)
 _PATTERN_BYTES = MAX_EVENT_BYTES // 2
 """The room for the patterns of one crawl."""
+_SEALED = "s"
+"""After a plan's id, it names a plan of the same series that no worker adds to. No hash has this letter."""
 
 
 def crawl_sizes(rows: WholeTable) -> dict[str, int]:
@@ -35,6 +37,10 @@ def by_crawl(rows: WholeTable, what: str, series: str) -> dict[str, int]:
         for crawl in crawl_sizes(rows)
     }
     return {crawl: count for crawl, count in counts.items() if count}
+
+
+def plans_with(rows: WholeTable, series: Collection[str]) -> list[str]:
+    return [plan for plan, names in rows.get("plans", {}).items() if {*series} <= {*names.split(",")}]
 
 
 def within(rows: WholeTable, crawls: Collection[str]) -> WholeTable:
@@ -121,6 +127,7 @@ def crawl_events(
 
     The table's patterns are not kept by crawl, so these crawls' share cannot be taken out. The old plans therefore
     keep their patterns and their records. Each series gains what it lacked, and the new patterns are kept apart.
+    These events go with the `sealing_events` of the same crawls.
     """
     marks, counted = Marks(",".join(series), "", (), ()), set(series)
     plans = {**old.get("plans", {}), marks.plan_id: marks.plan}
@@ -133,18 +140,61 @@ def crawl_events(
             what, _, key = cell.partition(":")
             amounts.update({f"{what}:{name}": amount for name in members.get(key, ())})
         parts.append(("crawls", crawl, amounts))
+    sealed = _to_seal(old, crawl_sizes(new), series)
     kept: dict[str, CrawlPatterns | None] = {
         crawl: {
             "plan": marks.plan_id,
             "records": int(new[f"crawl:{crawl}"].get(f"seen:{marks.plan_id}", 0)),
             "hits": patterns[crawl].total(),
             "patterns": _first_patterns(patterns[crawl]),
-            "over": [other for other in sorted(plans) if int(old[f"crawl:{crawl}"].get(f"seen:{other}", 0))],
+            "over": sorted({sealed.get(other, other) for other in plans if _has_records(old, crawl, other)}),
         }
         for crawl in crawl_sizes(new)
     }
     parts += _hosts(old, new, counted)
     return [*_recounted(kept, {marks.plan_id: marks.plan}), *counts_events(_changed(parts), {}, now)]
+
+
+def sealing_events(rows: WholeTable, crawls: Collection[str], series: Collection[str], now: float) -> list[bytes]:
+    """Empties each plan of these series that has records in these crawls, in every crawl, into its sealed twin.
+
+    A union cannot take both a backfilled crawl and a plan that it lies over. Workers go on adding to the plan, so
+    without this it would have to leave out all that they decide from now on, or else the crawl.
+    """
+    sealed = _to_seal(rows, crawls, series)
+    if not sealed:
+        return []
+
+    def moved(row: str, place: int) -> dict[str, int]:
+        """The plan is at this place of a cell's name."""
+        amounts: dict[str, int] = {}
+        for cell, value in rows.get(row, {}).items():
+            words = cell.split(":")
+            if len(words) > place and words[place] in sealed:
+                words[place] = sealed[words[place]]
+                amounts |= {cell: -int(value), ":".join(words): int(value)}
+        return amounts
+
+    parts: list[SummedRow] = [("crawls", crawl, moved(f"crawl:{crawl}", 1)) for crawl in crawl_sizes(rows)]
+    parts += [("patterns", "each", moved("patterns:each", 1)), ("patterns", "any", moved("patterns:any", 0))]
+    others: dict[str, CrawlPatterns | None] = {}
+    for crawl, text in rows.get("recounted", {}).items():
+        kept: CrawlPatterns = orjson.loads(text)
+        if crawl not in crawls and not sealed.keys().isdisjoint(kept["over"]):
+            kept["over"] = sorted({sealed.get(plan, plan) for plan in kept["over"]})
+            others[crawl] = kept
+    twins = {twin: rows["plans"][plan] for plan, twin in sealed.items()}
+    return [*_recounted(others, {}), *counts_events(_changed(parts), twins, now)]
+
+
+def _to_seal(rows: WholeTable, crawls: Collection[str], series: Collection[str]) -> dict[str, str]:
+    """The id of each such plan's twin."""
+    plans = (plan for plan in plans_with(rows, series) if not plan.endswith(_SEALED))
+    return {plan: plan + _SEALED for plan in plans if any(_has_records(rows, crawl, plan) for crawl in crawls)}
+
+
+def _has_records(rows: WholeTable, crawl: str, plan: str) -> bool:
+    return bool(int(rows[f"crawl:{crawl}"].get(f"seen:{plan}", 0)))
 
 
 def _first_patterns(patterns: Mapping[str, int]) -> dict[str, int]:

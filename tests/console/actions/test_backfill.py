@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from assayline.agents.upkeep.tally import listed
 from assayline.console.actions import backfill as backfilling
 from assayline.console.actions import labelling
 from assayline.console.actions.backfill import backfill
@@ -279,3 +280,42 @@ def test_a_selector_that_is_put_back_has_no_union_without_its_patterns(cli, tmp_
     assert books(tmp_path / "out")["unions"]["all"]["prevalence"] is None
     backfilled(tmp_path / "out")
     assert books(tmp_path / "out")["unions"]["all"]["prevalence"] == 1 / 3
+
+
+def test_a_union_takes_in_what_is_decided_after_the_last_crawl_is_backfilled(cli, tmp_path):
+    file = write_lines(tmp_path / "a.jsonl", (record(n) | {"crawl": f"c{n // 40}"} for n in range(200)))
+    configure(tmp_path, findings=[LOW, THIRD])
+    cli("run", file, "--out", "whole")
+    configure(tmp_path, findings=[LOW])
+    cli("run", file, "--out", "out", "--limit", 50)
+    configure(tmp_path, findings=[LOW, THIRD])
+    out = tmp_path / "out"
+
+    def count(*crawls):
+        with open_results(None, out, reread=True) as results:
+            return backfill(results, only=Only(crawls=crawls)).notes
+
+    count("c0")
+    cli("run", file, "--out", "out", "--limit", 70)
+    assert count("c1") == []
+    cli("run", file, "--out", "out", "--limit", 130)
+    assert books(out)["unions"]["all"]["records"] == 130
+    assert "until you also backfill c2, c3." in count("c1")[0]
+    count("c3", "c2")
+    cli("run", file, "--out", "out")
+    union = books(out)["unions"]["all"]
+    assert (union["records"], union["hits"]) == (200, sum(n % 3 == 0 or n % 10 < 2 for n in range(200)))
+    assert figures(out) == figures(tmp_path / "whole")
+    assert backfilled(out).counted == {}
+    assert figures(out) == figures(tmp_path / "whole")
+
+
+def test_a_backfill_leaves_a_folder_no_long_tail(cli, tmp_path, monkeypatch):
+    configure(tmp_path)
+    cli("run", write_lines(tmp_path / "a.jsonl", map(record, range(60))), "--out", "out")
+    configure(tmp_path, findings=[THIRD])
+    monkeypatch.setattr("assayline.agents.upkeep.snapshots.MIN_TAIL_BYTES", 1)
+    with open_results(None, tmp_path / "out", reread=True) as results:
+        backfill(results, only=Only(crawls=["c0"]))
+    folder = Folder(tmp_path / "out")
+    assert [snapshot["end"] for snapshot in asyncio.run(listed(folder))] == [folder.sizes["ledger"]]
