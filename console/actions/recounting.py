@@ -160,7 +160,11 @@ def settle(results: Results, writer: Writer, counted: Collection[str], reuse: bo
     config, now = results.config, time.time()
     carried = carry_over(results.cells(), config.ledger.rubric, now) if reuse else Carried([], {})
     results.call(writer.commit(Writes().add_events(carried.events)))
-    if not results.live:  # A worker does these for a live pipeline.
-        results.call(writer.commit(Writes().add_events(duties.due(results.cells(), config, now))))
+    # A worker's guards look again only when crawls change, and a recount changes none. Idle ones are its to close.
+    if results.live:
+        ledger = config.ledger.model_copy(update={"close_after_idle_seconds": None})
+        config = config.model_copy(update={"ledger": ledger})
+    results.call(writer.commit(Writes().add_events(duties.due(results.cells(), config, now))))
+    if not results.live:  # A worker does it for a live pipeline.
         results.call(Snapshots(results.store).take_if_due(writer))
     return [f"{id}: {labels}" for id, labels in carried.counts.items() if id in counted or labels.reused]

@@ -13,6 +13,7 @@ from assayline.console.actions import backfill as backfilling
 from assayline.console.actions import labelling
 from assayline.console.actions.backfill import backfill
 from assayline.console.actions.results import create_results, open_results
+from assayline.ledger.crawls.incidents import unsent_incidents
 from assayline.ledger.log.events import findings_event
 from assayline.ledger.log.recount import has_same_keys
 from assayline.ledger.report.build import report
@@ -319,3 +320,19 @@ def test_a_backfill_leaves_a_folder_no_long_tail(cli, tmp_path, monkeypatch):
         backfill(results, only=Only(crawls=["c0"]))
     folder = Folder(tmp_path / "out")
     assert [snapshot["end"] for snapshot in asyncio.run(listed(folder))] == [folder.sizes["ledger"]]
+
+
+def test_a_live_backfill_raises_the_incidents_that_it_finds(stack, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASSAYLINE_KAFKA", stack.kafka)
+    monkeypatch.setenv("ASSAYLINE_REDIS", stack.redis)
+    records = ({"id": f"d{n}", "n": n, "crawl": f"c{n // 100}", "text": f"word {n}"} for n in range(700))
+    configure(tmp_path)
+    cli("run", write_lines(tmp_path / "a.jsonl", records), "--out", "first")
+    configure(tmp_path, name=unique_name(), findings=[{"id": "jump", "selector": "n // 100 = 5 OR n % 50 = 0"}])
+    with open_results(None, tmp_path / "first") as first:
+        writes = Writes().add_events(list(first.events()))
+        writes.logs["accepted", 0] = [(None, pack(*output[:3]), ()) for output in first.latest()]
+    with open_results(tmp_path / "assayline.yaml", None, create=True) as results:
+        results.commit(writes)
+        backfill(results, only=Only(crawls=[f"c{n}" for n in range(6)]))
+        assert [(found["crawl"], found["hits"]) for found in unsent_incidents(results.cells())] == [("c5", 100)]
