@@ -30,6 +30,8 @@ _LARGEST_KEPT = 20_000
 _Keyword = Callable[[Any, Any, Any, Any], Iterable[ValidationError] | None]
 _STANDARD: dict[str, _Keyword] = dict(Draft202012Validator.VALIDATORS)
 _TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
+_META = ("$schema", "$id")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _LISTS = ("required", "enum", "allOf", "anyOf", "oneOf", "prefixItems")
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _SIZES = tuple(end + what for end in ("min", "max") for what in ("Length", "Items", "Properties"))
@@ -110,16 +112,19 @@ def _compiled(pattern: str) -> Callable[[str], bool] | None:
         return None
 
 
-def _cleaned(value: JsonValue) -> Any:
-    """Without the nulls that tables pad with, and without `$schema`, which would bring back the standard keywords."""
+def _cleaned(value: JsonValue, by_name: bool = False) -> Any:
+    """Without the nulls that tables pad with, `$schema`, which would bring back the standard keywords, and `$id`.
+
+    With `by_name` the keys are names, so those two stay if they hold a schema.
+    """
     if type(value) is list:
         return list(map(_cleaned, value))
     if type(value) is not dict:
         return value
     return {
-        name: _cleaned(inner)
+        name: _cleaned(inner, not by_name and name in _BY_NAME)
         for name, inner in value.items()
-        if inner is not None and not (name in ("$schema", "$id") and type(inner) is str)
+        if inner is not None and (name not in _META or (by_name and type(inner) in (dict, bool)))
     }
 
 

@@ -122,6 +122,20 @@ LOOK_ALIKES = [
 ]
 
 
+@pytest.mark.parametrize("keyword", ["$id", "$schema"])
+@pytest.mark.parametrize("malformed", [1, True, ["a"], {"type": "string"}, "http://["])
+def test_a_malformed_name_of_a_schema_neither_fails_nor_hides_a_call(keyword, malformed):
+    schema = CITY | {keyword: malformed}
+    assert [codes(called({"city": city}, schema)) for city in ("Oslo", 3)] == ["", "tool_call"]
+    assert [codes(taking({"city": city}, schema)) for city in ("Oslo", 3)] == ["", "tool_call"]
+
+
+@pytest.mark.parametrize("name", ["$id", "$schema", "properties"])
+def test_an_argument_may_have_the_name_of_a_keyword(name):
+    schema = {"properties": {name: {"type": "string", "$id": []}}, "additionalProperties": False}
+    assert [codes(called({name: value}, schema)) for value in ("Oslo", 3)] == ["", "tool_call"]
+
+
 @pytest.mark.parametrize(("code", "data"), [(code, data) for code, records in JUNK.items() for data in records])
 def test_junk_gets_its_code_unless_the_check_is_off(code, data):
     assert codes(data) == code
