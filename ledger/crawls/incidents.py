@@ -59,7 +59,7 @@ class Alarms(NamedTuple):
     raised: dict[str, Incident]
     """By id, the incident of each crawl that is over a limit now. A series has at most one in a crawl."""
     withdrawn: set[str]
-    """Incidents of the log that the counts no longer bear out."""
+    """Incidents of the log that the counts no longer bear out, or whose selector is no longer in force."""
 
 
 class IncidentReport(Incident):
@@ -83,7 +83,9 @@ def standing_alarms(counts: CrawlCounts, guards: Iterable[tuple[str, Series, Gua
     So incidents are raised and withdrawn as the counts change, and do not depend on the order of arrival.
     """
     logged = {(incident["series"], incident["crawl"]): incident for incident in _logged(counts).values()}
-    alarms = Alarms({}, set(counts.rows["withdrawn"]))
+    retired = counts.defined.keys() - counts.findings.values()
+    orphans = {incident["id"] for incident in logged.values() if incident["series"] in retired}
+    alarms = Alarms({}, counts.rows["withdrawn"].keys() | (orphans - counts.rows["acks"].keys()))
     for finding, series, guarded in guards:
         name = counts.findings[finding]
         for at, (place, state) in enumerate(zip(series.measured.nonzero()[0].tolist(), guarded.states, strict=True)):

@@ -76,6 +76,20 @@ def test_an_incident_is_withdrawn_when_the_rest_of_the_data_clears_it_and_can_co
     assert (again["id"], again["hits"], ledger.report()["withdrawn"]) == (incident["id"], 1150, [])
 
 
+@pytest.mark.parametrize("findings", [{"f": "hit AND long"}, {"g": "long"}, None])
+def test_an_open_incident_goes_and_returns_with_its_selector(findings):
+    ledger = steady().add("c13", 10_000, 400).add("c14", 10_000, 2000).finish()
+    declare(ledger, declarations.acknowledge(ledger.table, ["c13"], None, None, NOW))
+    before = ledger.report()["incidents"]
+    assert [one["open"] for one in before] == [False, True]
+    ledger.load(findings)
+    assert (ledger.report()["incidents"], failures(ledger.report())) == (before[:1], [])
+    assert (unsent_incidents(ledger.tend().table), due(ledger.table, ledger.config, NOW)) == ([], [])
+    ledger.load({"f": "hit"})
+    assert ledger.tend().report()["incidents"] == before
+    assert [one["crawl"] for one in unsent_incidents(ledger.table)] == ["c14"]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_any_order_of_arrival_leaves_the_incidents_of_the_whole_data(seed):
     chance, live, whole = random.Random(seed), Ledger({"f": "hit"}), Ledger({"f": "hit"})
