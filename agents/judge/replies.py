@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from assayline.agents.judge.quotes import Quotable, quotable
 from assayline.schemas.config.judge import plain_label
+from assayline.schemas.shapes.tags import CLOSES_REASONING, OPENS_REASONING
 
-_TAGS = "think|thinking|thought|reasoning"
-_OPENS = rf"<(?:{_TAGS})>|\[THINK\]|<\|channel\|>analysis"
-_CLOSES = rf"</(?:{_TAGS})>|\[/THINK\]|<\|channel\|>final<\|message\|>"
+# A server that does not parse Harmony leaves its channels in the reply. In a record they are leaked tokens.
+_OPENS = rf"{OPENS_REASONING}|<\|channel\|>analysis"
+_CLOSES = rf"{CLOSES_REASONING}|<\|channel\|>final<\|message\|>"
 _LANDMARK = re.compile(rf"""(?P<opens>{_OPENS})|(?P<closes>{_CLOSES})|\{{(?=\s*["'])""", re.IGNORECASE)
 _MOST_OBJECTS = 200
 _OPENING_TAG, _CLOSING_TAG = re.compile(_OPENS, re.IGNORECASE), re.compile(_CLOSES, re.IGNORECASE)

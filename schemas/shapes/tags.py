@@ -11,7 +11,15 @@ from assayline.schemas.example import Tool, ToolCall, Turn
 from assayline.schemas.shapes.tools import calls_of, tools_of
 from assayline.schemas.shapes.values import decoded
 
-_OPENING = re.compile(r"\s*<(think|thinking|thought|reasoning)>")
+REASONING_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")},
+    "[THINK]": "[/THINK]",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+}
+"""Each tag that opens reasoning, and the one that closes it."""
+OPENS_REASONING = "|".join(map(re.escape, REASONING_TAGS))
+CLOSES_REASONING = "|".join(map(re.escape, REASONING_TAGS.values()))
+_OPENING = re.compile(rf"\s*({OPENS_REASONING})")
 _LONE_CLOSING = re.compile(r"^</think>[ \t]*$", re.MULTILINE)
 _FENCE_OR_CALL = re.compile(r"^ {0,3}```|(?<!`)<tool_call>\s*(\{.*?)(?:</tool_call>|\Z)", re.MULTILINE | re.DOTALL)
 _RESULT = re.compile(r"<tool_response>(.*?)(?:</tool_response>|\Z)", re.DOTALL)
@@ -22,7 +30,9 @@ _LONGEST_LITERAL = 100_000
 def split_reasoning(text: str) -> tuple[str, str, bool]:
     """The reasoning that a reply opens with, the rest, and whether the reasoning was never closed."""
     if opening := _OPENING.match(text):
-        reasoning, closed, rest = text[opening.end() :].partition(f"</{opening[1]}>")
+        reasoning, closed, rest = text[opening.end() :].partition(REASONING_TAGS[opening[1]])
+        if rest.lstrip().startswith("<|begin_of_solution|>"):
+            rest = rest.strip().removeprefix("<|begin_of_solution|>").removesuffix("<|end_of_solution|>")
         return reasoning.strip(), rest.lstrip("\r\n"), not closed
     # Many chat templates write the opening tag themselves, so the reply holds only the closing one.
     if "</think>" in text and "<think>" not in text and (closing := _LONE_CLOSING.search(text)):
@@ -31,7 +41,7 @@ def split_reasoning(text: str) -> tuple[str, str, bool]:
 
 
 def said(role: str, text: str) -> Turn:
-    if role != "assistant" or "<" not in text:
+    if role != "assistant" or not ("<" in text or _OPENING.match(text)):
         return Turn(role, text)
     reasoning, text, cut_off = split_reasoning(text)
     text, calls = _split_calls(text) if "<tool_call>" in text else (text, ())

@@ -4,13 +4,13 @@ import re
 import textwrap
 from typing import NamedTuple
 
+from assayline.schemas.shapes.tags import CLOSES_REASONING, OPENS_REASONING
+
 _FENCE = re.compile(r"( *)(`{3,}|~{3,}) *([\w+#.-]*)[^`]*")
 _EXPLAINING = re.compile(r"\b(explanation|explained|how (it|this|the \w+) works|break ?down|walk ?through)\b", re.I)
 _HERE_DOCUMENT = re.compile(r"<<-? *\\?['\"]?([A-Za-z_]\w*)")
-_OPENS_REASONING = re.compile(r"\s*(<(think|thinking|thought|reasoning)>|\[THINK\]|<\|begin_of_thought\|>)")
-_CLOSES_REASONING = re.compile(
-    r"(?<![`'\"])(</(think|thinking|thought|reasoning)>|\[/THINK\]|<\|end_of_thought\|>)(?![`'\"](?!`))"
-)
+_OPENS_REASONING = re.compile(rf"\s*({OPENS_REASONING})")
+_CLOSES_REASONING = re.compile(rf"(?<![`'\"])({CLOSES_REASONING})(?![`'\"](?!`))")
 
 
 class FencedCode(NamedTuple):

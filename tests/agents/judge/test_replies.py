@@ -49,6 +49,7 @@ REPLIES = [
     ('{"reason": "two\nlines", "label": "compliant"}', "stop", "compliant"),
     ("{'label': 'noncompliant'}", "stop", "noncompliant"),
     ("[THINK]compliant[/THINK]noncompliant", "stop", "noncompliant"),
+    ("<|begin_of_thought|>Label: compliant<|end_of_thought|>noncompliant", "stop", "noncompliant"),
     ("```\ncompliant\n```", "stop", "compliant"),
     ("ｃｏｍｐｌｉａｎｔ", None, "compliant"),
     ('It says {"label": "compliant"}.\nLabel: noncompliant', "stop", None),

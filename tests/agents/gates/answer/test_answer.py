@@ -22,6 +22,8 @@ RIGHT = [
         "Answer: 18\nWhy: 9 * 2",
         "### Final Answer\n\nShe makes $18 from her 9 eggs.", "<answer>18</answer>",
         "<answer>\nShe makes $18.\n</answer>",
+        "[THINK]The answer is 20. No.[/THINK]It is 18.",
+        "<|begin_of_thought|>20?<|end_of_thought|>\n<|begin_of_solution|>18<|end_of_solution|>",
         "<think>It is 20.</think>The answer is 18", "She makes $18 by selling 9 eggs at $2 each.",
         "She sells 9.\nSo she makes $18 every day. Let me know if you need more!", "She makes 18 dollars",
         r"\boxed{20}. Wait, that is wrong. It is \boxed{18}.", r"\boxed{18}. This answer is consistent with 9 eggs.",
