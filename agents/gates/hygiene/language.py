@@ -1,7 +1,7 @@
 """Checks the language of responses and documents, by py3langid."""
 
+from assayline.agents.gates.fences import without_code
 from assayline.agents.gates.hygiene.fault import Fault, head, place
-from assayline.agents.gates.hygiene.fences import without_code
 from assayline.ledger.signals.language import SURE, identifier, prose_in
 from assayline.schemas.errors import UserError
 from assayline.schemas.example import Example

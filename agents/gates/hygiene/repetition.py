@@ -7,8 +7,8 @@ distance from a probe to its last occurrence is the loop's period.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from assayline.agents.gates.fences import blocks_in
 from assayline.agents.gates.hygiene.fault import Fault, asked_in, head, place
-from assayline.agents.gates.hygiene.fences import blocks_in
 from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example
 

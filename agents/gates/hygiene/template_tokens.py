@@ -2,8 +2,8 @@
 
 import re
 
+from assayline.agents.gates.fences import without_code
 from assayline.agents.gates.hygiene.fault import Fault, asked_in, head, place
-from assayline.agents.gates.hygiene.fences import without_code
 from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example
 

@@ -1,7 +1,7 @@
 """Generations that gave nothing, or stopped part of the way."""
 
+from assayline.agents.gates.fences import blocks_in
 from assayline.agents.gates.hygiene.fault import Fault, head, place, tail
-from assayline.agents.gates.hygiene.fences import blocks_in
 from assayline.ledger.signals.linear import finder
 from assayline.schemas.example import Example, Turn
 

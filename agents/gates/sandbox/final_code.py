@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from assayline.agents.gates.sandbox.fences import FencedCode, blocks_in
+from assayline.agents.gates.sandbox.code_blocks import FencedCode, code_blocks
 from assayline.agents.gates.sandbox.languages import RUNNABLE, language_named, language_of
 from assayline.agents.gates.sandbox.python_blocks import DEFINITION, assembled
 from assayline.schemas.shapes.tags import split_reasoning
@@ -39,7 +39,7 @@ def final_code(
     With `cases`, the tests are inputs and outputs that a program in either language may meet.
     """
     text = split_reasoning(_plain(response))[1]
-    blocks = blocks_in(text, runtime)
+    blocks = code_blocks(text, runtime)
     if blocks is not None:
         blocks = [block for block in blocks[-_MAX_BLOCKS:] if block.code.strip()]
         blocks = _without_excerpts([block for block in blocks if not _is_aside(block)] or blocks)
@@ -67,7 +67,7 @@ def final_code(
 def code_in(text: str, runtime: str) -> str:
     """All the code in the text's fences, or the text itself if it has none. Tests are read so."""
     text = _plain(text)
-    if blocks := blocks_in(text, runtime):
+    if blocks := code_blocks(text, runtime):
         own = [block for block in blocks if language_named(block.tag) == runtime]
         text = "\n".join(block.code for block in own or [block for block in blocks if not block.tag] or blocks)
     return text if text.strip() else ""

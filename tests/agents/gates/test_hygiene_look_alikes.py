@@ -97,6 +97,8 @@ LOOK_ALIKES = [
     *map(
         said, ["| day | plan |\n" + "|     |      |\n" * 20, "0 0 0 0 0 0\n" * 12, "Ask first.\n\n### Response:\nRest."]
     ),
+    *(said(f"```py\n{code}\n```\nDone.") for code in ["# Strips ``` marks\nx = 1", "p = r'^```(.*)```$'", "x # ```"]),
+    said("```py\nprint(4)  # 4```\nIt prints:\n```\n4\n```\nDone."),
     *map(said, ["AKIAIOSFODNN7EXAMPLE", "sk-" + "x" * 48, "postgres://user:password@localhost/db"]),
     *map(said, ["sk-learn-is-a-library-for-machine-learning-2024", f'enc_password = "{RANDOM[:32]}"']),
     said("\n".join(f"{n}. positive" for n in range(1, 30))),
