@@ -14,6 +14,8 @@ from assayline.console.actions.recounting import Counting, Recounted, bring_in, 
 from assayline.console.actions.results import Results
 from assayline.console.actions.scanned import is_scan, refuse_other_reading
 from assayline.console.actions.where import in_parts, part_of
+from assayline.ledger.crawls.counts import CrawlCounts, crawl_order
+from assayline.ledger.labels import unions
 from assayline.ledger.log import recount
 from assayline.ledger.log.counting import NewRecords, Standing, doc_hash
 from assayline.ledger.log.events import findings_event
@@ -68,7 +70,7 @@ def backfill(
             if selectors.findings and not _are_counted(rows, selectors.series):
                 counted = _count(results, writer, at, rows, selectors, crawls, declared, show)
                 lacking = _lacking(rows, selectors.series, crawls) if crawls else []
-                notes = _on_crawls(rows, selectors.series, crawls, only, lacking) if crawls else []
+                notes = _on_crawls(results, selectors.series, crawls, only, lacking) if crawls else []
             else:
                 results.call(writer.commit(declared))
                 counted, lacking, notes = {}, [], []
@@ -142,7 +144,7 @@ def _count(
         series = {finding.id: name for finding, name in zip(selectors.findings, selectors.series, strict=True)}
         _check(old, new := rows_of(draft), series)
         if crawls:
-            declared.add_events(recount.sealing_events(rows, crawls, selectors.series, time.time()))
+            declared.add_events(recount.sealing_events(rows, new, selectors.series, time.time()))
         else:
             unreadable = done - sum(recount.by_crawl(new, "seen", selectors.series[0]).values())
             declared.add_events([encode("backfilled", unreadable=unreadable)])
@@ -162,31 +164,23 @@ def _lacking(rows: WholeTable, series: Collection[str], but: Collection[str]) ->
 
 
 def _on_crawls(
-    rows: WholeTable, series: Sequence[str], crawls: Collection[str], only: Only, lacking: Collection[str]
+    results: Results, series: Collection[str], crawls: Collection[str], only: Only, lacking: Collection[str]
 ) -> list[str]:
     """What to tell of a backfill of some crawls."""
     notes = [f"Counted all of {_listed(crawls)}, since findings are counted by crawl."] if only.runs else []
     if lacking:
         notes.append(f"Not backfilled yet: {_listed(lacking)}. Labels are reused once all are.")
-    sizes, counted = recount.crawl_sizes(rows), Counter[str]()
-    for plan in recount.plans_with(rows, series):
-        counted.update(recount.by_crawl(rows, "seen", plan))
-    mixed = [crawl for crawl in crawls if 0 < counted[crawl] < sizes[crawl]]
-    kept = {crawl: orjson.loads(text)["records"] for crawl, text in rows.get("recounted", {}).items()}
-    seen = recount.by_crawl(rows, "seen", series[0])
-    # These have records in a plan that a mixed crawl lies over, though they may lack no finding.
-    sharing = [crawl for crawl in counted if crawl not in crawls and kept.get(crawl, 0) < seen[crawl]]
-    if mixed and sharing:
+    if awaited := unions.Patterns(CrawlCounts(results.cells(), unions.ROWS)).awaited(series):
         notes.append(
-            f"The findings changed during {_listed(mixed)}, so a union may leave out some records until you also "
-            f"backfill {_listed(sharing)}. Its `records` are those that it covers."
+            "The findings changed during a crawl, so a union leaves out some records until you also "
+            f"backfill {_listed(awaited)}. Its `records` are those that it covers."
         )
     return notes
 
 
 def _listed(names: Collection[str]) -> str:
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(sorted(names)[:_NAMED]) + more
+    return ", ".join(sorted(names, key=crawl_order)[:_NAMED]) + more
 
 
 def _are_counted(rows: WholeTable, series: Collection[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from itertools import compress
 from typing import TypedDict
 
 import numpy as np
@@ -11,6 +12,7 @@ from assayline.ledger.crawls.counts import Counts, CrawlCounts
 from assayline.ledger.labels.mass import LabelOf, distinct, flattering
 from assayline.ledger.labels.precision import MOST_MISSED, Stratum, scaled, stratified
 from assayline.ledger.labels.store import LabelBook
+from assayline.ledger.log.recount import SEALED
 from assayline.ledger.selectors.marks import read_pattern
 from assayline.ledger.stats import Bounded, span
 from assayline.schemas.events import CrawlPatterns
@@ -100,17 +102,32 @@ class Patterns:
         self._counts = counts
         self._streamed, self._backfilled = list(_streamed(counts)), list(_backfilled(counts))
 
-    def _covering(self, series: set[str]) -> list[_Source]:
-        """Sources that counted all these series, and no record twice. Of the two ways, the one with more records."""
+    def _ways(self, series: set[str]) -> list[list[_Source]]:
+        """Lists of sources that counted all these series, and no record twice.
+
+        The first keeps every plan, the second those that workers may still add to, and the last every backfilled crawl.
+        """
         streamed = [source for source in self._streamed if series <= source.series]
         backfilled = [source for source in self._backfilled if series <= source.series]
-        plans = {source.plan for source in streamed}
-        covered = {plan for source in backfilled for plan in source.over or ()}
-        return max(
-            streamed + [source for source in backfilled if plans.isdisjoint(source.over or ())],
-            backfilled + [source for source in streamed if source.plan not in covered],
-            key=lambda sources: sum(source.size for source in sources),
-        )
+
+        def keeping(plans: set[str]) -> list[_Source]:
+            taken = [source for source in backfilled if plans.isdisjoint(source.over or ())]
+            covered = {plan for source in taken for plan in source.over or ()}
+            return taken + [source for source in streamed if source.plan not in covered]
+
+        every = {source.plan for source in streamed}
+        return [keeping(plans) for plans in (every, {plan for plan in every if not plan.endswith(SEALED)}, set())]
+
+    def _covering(self, series: set[str]) -> list[_Source]:
+        return max(self._ways(series), key=lambda sources: sum(source.size for source in sources))
+
+    def awaited(self, series: Collection[str]) -> list[str]:
+        """The crawls to backfill before the union of these series covers every record that all were counted on."""
+        crawls = self._counts.crawls
+        none = np.zeros(len(crawls), np.int64)
+        ways = np.array([sum((source.records for source in way), none) for way in self._ways({*series})])
+        most = np.min([self._counts.count("seen", name) for name in series], 0)
+        return [] if ways.sum(1).max() >= most.sum() else list(compress(crawls, ways[1] < most))
 
     def overlap(self, series: str) -> Mapping[str, float | None]:
         """The share of the series' hits that each static slice also catches."""

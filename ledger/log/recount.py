@@ -21,7 +21,7 @@ WholeTable = Mapping[str, Row]
 _CONTROL_POOL = pool_row(CONTROL, CONTROL)
 _PATTERN_BYTES = MAX_EVENT_BYTES // 2
 """The room for the patterns of one crawl."""
-_SEALED = "s"
+SEALED = "s"
 """After a plan's id, it names a plan of the same series that no worker adds to. No hash has this letter."""
 
 
@@ -127,7 +127,7 @@ def crawl_events(
 
     The table's patterns are not kept by crawl, so these crawls' share cannot be taken out. The old plans therefore
     keep their patterns and their records. Each series gains what it lacked, and the new patterns are kept apart.
-    These events go with the `sealing_events` of the same crawls.
+    These events go with the `sealing_events` of the same count.
     """
     marks, counted = Marks(",".join(series), "", (), ()), set(series)
     plans = {**old.get("plans", {}), marks.plan_id: marks.plan}
@@ -140,14 +140,14 @@ def crawl_events(
             what, _, key = cell.partition(":")
             amounts.update({f"{what}:{name}": amount for name in members.get(key, ())})
         parts.append(("crawls", crawl, amounts))
-    sealed = _to_seal(old, crawl_sizes(new), series)
+    sealed = _to_seal(old, new, series)
     kept: dict[str, CrawlPatterns | None] = {
         crawl: {
             "plan": marks.plan_id,
             "records": int(new[f"crawl:{crawl}"].get(f"seen:{marks.plan_id}", 0)),
             "hits": patterns[crawl].total(),
             "patterns": _first_patterns(patterns[crawl]),
-            "over": sorted({sealed.get(other, other) for other in plans if _has_records(old, crawl, other)}),
+            "over": sorted({sealed.get(other, other) for other in plans if _seen(old, crawl, other)}),
         }
         for crawl in crawl_sizes(new)
     }
@@ -155,13 +155,13 @@ def crawl_events(
     return [*_recounted(kept, {marks.plan_id: marks.plan}), *counts_events(_changed(parts), {}, now)]
 
 
-def sealing_events(rows: WholeTable, crawls: Collection[str], series: Collection[str], now: float) -> list[bytes]:
-    """Empties each plan of these series that has records in these crawls, in every crawl, into its sealed twin.
+def sealing_events(rows: WholeTable, new: WholeTable, series: Sequence[str], now: float) -> list[bytes]:
+    """Empties each plan of these series that holds only part of a crawl of `new`, in every crawl, into its sealed twin.
 
     A union cannot take both a backfilled crawl and a plan that it lies over. Workers go on adding to the plan, so
     without this it would have to leave out all that they decide from now on, or else the crawl.
     """
-    sealed = _to_seal(rows, crawls, series)
+    sealed = _to_seal(rows, new, series)
     if not sealed:
         return []
 
@@ -180,21 +180,23 @@ def sealing_events(rows: WholeTable, crawls: Collection[str], series: Collection
     others: dict[str, CrawlPatterns | None] = {}
     for crawl, text in rows.get("recounted", {}).items():
         kept: CrawlPatterns = orjson.loads(text)
-        if crawl not in crawls and not sealed.keys().isdisjoint(kept["over"]):
+        if crawl not in new["crawls"] and not sealed.keys().isdisjoint(kept["over"]):
             kept["over"] = sorted({sealed.get(plan, plan) for plan in kept["over"]})
             others[crawl] = kept
     twins = {twin: rows["plans"][plan] for plan, twin in sealed.items()}
     return [*_recounted(others, {}), *counts_events(_changed(parts), twins, now)]
 
 
-def _to_seal(rows: WholeTable, crawls: Collection[str], series: Collection[str]) -> dict[str, str]:
+def _to_seal(rows: WholeTable, new: WholeTable, series: Sequence[str]) -> dict[str, str]:
     """The id of each such plan's twin."""
-    plans = (plan for plan in plans_with(rows, series) if not plan.endswith(_SEALED))
-    return {plan: plan + _SEALED for plan in plans if any(_has_records(rows, crawl, plan) for crawl in crawls)}
+    plans = [plan for plan in plans_with(rows, series) if not plan.endswith(SEALED)]
+    readable = by_crawl(new, "seen", series[0])
+    parted = [crawl for crawl, size in readable.items() if sum(_seen(rows, crawl, plan) for plan in plans) < size]
+    return {plan: plan + SEALED for plan in plans if any(_seen(rows, crawl, plan) for crawl in parted)}
 
 
-def _has_records(rows: WholeTable, crawl: str, plan: str) -> bool:
-    return bool(int(rows[f"crawl:{crawl}"].get(f"seen:{plan}", 0)))
+def _seen(rows: WholeTable, crawl: str, plan: str) -> int:
+    return int(rows[f"crawl:{crawl}"].get(f"seen:{plan}", 0))
 
 
 def _first_patterns(patterns: Mapping[str, int]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import shutil
 import time
 
@@ -12,6 +13,7 @@ from assayline.agents.upkeep.tally import listed
 from assayline.console.actions import backfill as backfilling
 from assayline.console.actions import labelling
 from assayline.console.actions.backfill import backfill
+from assayline.console.actions.recounting import Counting
 from assayline.console.actions.results import create_results, open_results
 from assayline.ledger.crawls.incidents import unsent_incidents
 from assayline.ledger.log.events import findings_event
@@ -20,6 +22,7 @@ from assayline.ledger.report.build import report
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.envelope import pack, unpack
 from assayline.schemas.errors import Unavailable, UserError
+from assayline.schemas.record import Parser
 from assayline.schemas.verdict import ROUTES
 from assayline.streams import moment
 from assayline.streams.folder.store import Folder
@@ -309,6 +312,49 @@ def test_a_union_takes_in_what_is_decided_after_the_last_crawl_is_backfilled(cli
     assert figures(out) == figures(tmp_path / "whole")
     assert backfilled(out).counted == {}
     assert figures(out) == figures(tmp_path / "whole")
+
+
+def test_a_union_covers_every_record_or_the_backfill_names_what_it_awaits(cli, tmp_path):
+    """Records keep arriving between backfills of crawls that need one, and of crawls that do not."""
+    configure(tmp_path, findings=[LOW, THIRD])
+    file = write_lines(tmp_path / "a.jsonl", (record(n) | {"crawl": f"c{n // 10}"} for n in range(80)))
+    cli("run", file, "--out", "first")
+    with open_results(None, tmp_path / "first") as first:
+        config, outputs = first.config, sorted(first.latest(), key=lambda output: json.loads(output.raw)["n"])
+    old, new, parser = Selectors(config.findings[:1]), Selectors(config.findings), Parser(config.format, config.fields)
+
+    def decide(results, some, selectors):
+        writes, counting = Writes(), Counting(results)
+        writes.logs["accepted", 0] = [(None, pack(*output[:3]), ()) for output in some]
+        results.commit(writes.add_events([findings_event(selectors)]))
+        counting.add_new(backfilling._marked(some, parser, selectors))
+        counting.add([])
+        counting.flush()
+
+    def awaited(results, crawls, decided):
+        notes = " ".join(backfill(results, only=Only(crawls=crawls)).notes)
+        now = report(results.cells(), config, 0, union=["low", "third"])
+        union, named = now["unions"]["chosen"], re.findall(r"c\d", notes.partition("also backfill")[2])
+        assert bool(named) == (union["records"] < now["findings"]["third"]["records"])
+        if union["records"] == decided:
+            assert union["hits"] == sum(n % 3 == 0 or n % 10 < 2 for n in range(decided))
+        return named, union["records"]
+
+    for seed in range(4):
+        chance = random.Random(seed)
+        with create_results(config, tmp_path / f"out{seed}") as results:
+            decide(results, outputs[: (changed := chance.randrange(11, 19))], old)
+            decide(results, outputs[changed:25], new)
+            for decided in range(25, 70, 15):
+                awaited(results, [f"c{chance.randrange(decided // 10)}"], decided)
+                decide(results, outputs[decided : decided + 15], new)
+            named, covered = awaited(results, ["c0", "c1"], 70)
+            while named:
+                named, covered = awaited(results, named, 70)
+            decide(results, outputs[70:75], new)
+            assert (covered, awaited(results, ["c7"], 75)) == (70, ([], 75))
+            decide(results, outputs[75:], new)
+            assert awaited(results, ["c0"], 80) == ([], 80)
 
 
 def test_a_backfill_leaves_a_folder_no_long_tail(cli, tmp_path, monkeypatch):
