@@ -1,6 +1,5 @@
 """What was rejected and why, for the producer who can mend it, and sending it through again."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +11,8 @@ from assayline.console.actions.located import located
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import holds_scan, refuse_scan, standing
 from assayline.console.actions.where import Where, in_parts
-from assayline.ledger.report.build import report
+from assayline.ledger.crawls.counts import crawl_order
+from assayline.ledger.report import flow
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.envelope import Output
@@ -99,7 +99,6 @@ def quarantine_report(
     results: Results, runs: Sequence[str], reasons: Sequence[str], examples: int, crawls: Sequence[str] = ()
 ) -> QuarantineReport:
     """With `crawls`, the reasons are those in them. A run's totals and gates are always of the whole run."""
-    ledger_runs = report(results.cells(), results.config, time.time(), newest=0)["runs"]
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shown: defaultdict[tuple[str, str], list[RejectExample]] = defaultdict(list)
     for output in RejectFilter(runs, reasons, crawls=crawls).among(results, ["quarantine"]):
@@ -116,9 +115,11 @@ def quarantine_report(
                         excerpt=excerpt(results, output),
                     )
                 )
-    by_run: dict[str, RunRejects] = {}
-    for run, account in ledger_runs.items():
-        if (not runs or run in runs) and (not crawls or run in counts):
+    cells, by_run = results.cells(), dict[str, RunRejects]()
+    names = sorted(counts if crawls else set(runs) or cells.read(["runs"])[0], key=crawl_order)
+    for run, row in zip(names, cells.read([f"run:{run}" for run in names]), strict=True):
+        if row:
+            account = flow.run(row)
             by_run[run] = {
                 "records": account["records"],
                 "accepted": account["accepted"],

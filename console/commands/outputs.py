@@ -129,7 +129,10 @@ def quarantine(
 
     with open_results(config_file, from_dir) as results:
         report = quarantine_report(results, runs or (), reasons or (), examples, crawls or ())
-    (output.print_json if as_json else rejects.print_quarantine)(report)
+    if as_json:
+        output.print_json(report)
+    else:
+        rejects.print_quarantine(report, by_crawl=bool(crawls))
 
 
 @app.command()

@@ -49,16 +49,18 @@ def _print_shared_text(folder: Path) -> None:
             say(f"  {text[:150]}")
 
 
-def print_quarantine(report: "QuarantineReport") -> None:
+def print_quarantine(report: "QuarantineReport", by_crawl: bool) -> None:
+    """`by_crawl`, the reasons are of only some of a run's records, and so are no share of it."""
     if not report["runs"]:
-        say("No records have been decided in any such run.")
+        say(f"No records {'of any such crawl are in quarantine' if by_crawl else 'have been decided in any such run'}.")
     for run, account in report["runs"].items():
         say(f"Run {run}: {counted(account['records'])}, {_routes(account)}", style="bold")
         if gates := account["gates"].items():
             rows = [(gate, counts["ran"], counts["failed"], percent(counts["pass_rate"])) for gate, counts in gates]
             out.print(table(["gate", ">ran", ">failed", ">pass rate"], rows))
         for code, reason in account["reasons"].items():
-            say(f"\n{reason['count']:>7,}  {code} ({percent(reason['count'] / max(1, account['records']))})")
+            share = "in the chosen crawls" if by_crawl else percent(reason["count"] / max(1, account["records"]))
+            say(f"\n{reason['count']:>7,}  {code} ({share})")
             for example in reason["examples"]:
                 _print_example(example)
         say()

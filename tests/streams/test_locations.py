@@ -224,6 +224,9 @@ def test_the_commands_take_a_run_or_a_crawl(cli, tmp_path):
     exported = (tmp_path / "some.jsonl").read_text()
     assert list(map(json.loads, exported.splitlines())) == [r for r in records[7500:10_000] if r["text"] == "fine"]
     assert json.loads(cli("quarantine", *both, "--json").stdout)["reasons"] == {"finding.bad": 250}
+    assert "500  finding.bad (10.0%)" in cli("quarantine", "--from", "out", "--run", "r1", "--run", "r9").stdout
+    assert "250  finding.bad (in the chosen crawls)" in cli("quarantine", *both).stdout
+    assert cli("quarantine", *both, "--reason", "novelty").stdout == "No records of any such crawl are in quarantine.\n"
     cli("export", *both, "--without", "bad", "--out", "without.jsonl")
     assert (tmp_path / "without.jsonl").read_text() == exported
     assert json.loads(cli("replay", *both, "--json").stdout) == {"replayed": 250}
