@@ -169,7 +169,8 @@ class RepinEvent(TypedDict):
 class ErasedEvent(TypedDict):
     """The keys of sampled texts that were erased."""
 
-    docs: Mapping[str, None]
+    docs: Mapping[str, str | None]
+    """Each with the hash of its record's id. Release 0.1.0 wrote none."""
 
 
 class SnapshotEvent(TypedDict):

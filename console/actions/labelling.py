@@ -19,13 +19,14 @@ from assayline.ledger.labels.draws import JUDGED, Choice, Drawer, Pointless
 from assayline.ledger.labels.reuse import Reuse, take_known
 from assayline.ledger.labels.store import By, Label, LabelBook, LabelQuestion, Mode
 from assayline.ledger.log.counting import doc_hash
-from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled
+from assayline.ledger.log.events import erased_events, short_hash
+from assayline.ledger.log.sampling import CONTROL, MAX_ID, Sampled, ever_sampled
 from assayline.ledger.log.texts import read_text, read_url, sheet_text, stored_text
 from assayline.ledger.report.extent import Extent
 from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.stats import Bounded, Share
 from assayline.schemas.errors import UserError
-from assayline.schemas.events import decode, encode, encode_split
+from assayline.schemas.events import encode
 from assayline.schemas.label_sheet import SheetRows, ShownItem
 from assayline.schemas.verdict import ROUTES
 from assayline.schemas.waits import Progress
@@ -419,9 +420,7 @@ def correct(results: Results, item: str, label: str, reason: str, annotator: str
 def erase(results: Results, ids: Collection[str]) -> int:
     """Erases the sampled texts of these records, which are then never drawn, and says how many."""
     wanted = {id[:MAX_ID] for id in ids}
-    samples = (event for event in map(decode, results.events()) if event["type"] == "samples")
-    docs = sorted({doc for event in samples for doc, _, id, *_ in event["records"] if id in wanted})
+    docs = {doc: short_hash(id) for doc, id in ever_sampled(results.events()) if id in wanted}
     if docs:
-        events = encode_split(docs, lambda part: encode("erased", docs=dict.fromkeys(part)))
-        results.append(list(events), dict.fromkeys(docs))
+        results.append(erased_events(docs), dict.fromkeys(docs))
     return len(docs)

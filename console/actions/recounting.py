@@ -16,11 +16,11 @@ from assayline.ledger.crawls import incidents as duties
 from assayline.ledger.labels.reuse import Carried, carry_over
 from assayline.ledger.log import recount
 from assayline.ledger.log.counting import Countable, Counter, NewRecords
+from assayline.ledger.log.events import erased_events, short_hash
 from assayline.ledger.log.recount import WholeTable
-from assayline.ledger.log.sampling import Sampler
+from assayline.ledger.log.sampling import Sampler, ever_sampled
 from assayline.ledger.log.sums import Tally
 from assayline.schemas.config.pipeline import Config
-from assayline.schemas.events import decode, encode, encode_split
 from assayline.streams.store import Writer, Writes
 from assayline.streams.tables import MemoryTable
 
@@ -120,7 +120,7 @@ def bring_in(
     in_pools = recount.sampled(new)
     erased = _erased(results, {doc: record.id for doc, record in in_pools.items()})
     # A text is found only through a pool, so these can go ahead. One that a worker did not keep is supplied too.
-    docs = sorted(in_pools.keys() - erased)
+    docs = sorted(in_pools.keys() - erased.keys())
     for start in range(0, len(docs), _TEXTS_AT_ONCE):
         results.call(writer.commit(Writes(texts=dict(draft.texts(docs[start : start + _TEXTS_AT_ONCE])))))
     samples = recount.sample_events(old, new)
@@ -133,21 +133,20 @@ def bring_in(
         events += recount.count_events(old, new, series, now, routes=routes, alone=not results.live)
     else:
         events += recount.crawl_events(old, new, series, by_crawl, now)
-    if unmarked := sorted(erased - marked.keys()):
-        events += encode_split(unmarked, lambda part: encode("erased", docs=dict.fromkeys(part)))
-    last.texts |= dict.fromkeys(marked.keys() - erased)  # Those that were erased while the texts were written.
+    events += erased_events({doc: id for doc, id in erased.items() if marked.get(doc) != id})
+    # Those that were erased while the texts were written.
+    last.texts |= dict.fromkeys(marked.keys() - erased.keys())
     last.urgent = True
     results.call(writer.commit(last.add_events(events)))
 
 
-def _erased(results: Results, ids: Mapping[str, str]) -> set[str]:
-    """The keys of erased records, and those of the `ids` that have an erased record's id."""
-    docs = set(results.cells().read(["erased"])[0])
-    if not docs:
-        return docs
-    samples = (event for event in map(decode, results.events()) if event["type"] == "samples")
-    named = {id for event in samples for doc, _, id, *_ in event["records"] if doc in docs}
-    return docs | {doc for doc, id in ids.items() if id in named}
+def _erased(results: Results, ids: Mapping[str, str]) -> dict[str, str]:
+    """The hash of the id of each erased record, and of each among the `ids` that has such an id, by key."""
+    erased = dict(results.cells().read(["erased"])[0])
+    if "" in erased.values():  # Release 0.1.0 noted no ids.
+        erased |= {doc: short_hash(id) for doc, id in ever_sampled(results.events()) if doc in erased}
+    named = set(erased.values())
+    return erased | {doc: hashed for doc, id in ids.items() if named and (hashed := short_hash(id)) in named}
 
 
 def settle(results: Results, writer: Writer, counted: Collection[str], reuse: bool = True) -> list[str]:

@@ -1,6 +1,6 @@
 """Events that workers and commands append. Appending one twice has no second effect."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import xxhash
@@ -81,3 +81,8 @@ def ack_event(incident_id: str, note: str | None, now: float) -> bytes:
 def repin_event(series: str, crawl: str) -> bytes:
     """The crawls up to this one are the series' new normal."""
     return encode("repin", series=series, crawl=crawl)
+
+
+def erased_events(docs: Mapping[str, str]) -> list[bytes]:
+    """`docs` gives the `short_hash` of each erased record's id, by its key."""
+    return list(encode_split(sorted(docs.items()), lambda part: encode("erased", docs=dict(part)))) if docs else []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from assayline.ledger.log.texts import STORED, stored_text
 from assayline.ledger.selectors.fields import Field, FieldReader, host_of
-from assayline.schemas.events import SampledRecord, encode, encode_split
+from assayline.schemas.events import SampledRecord, decode, encode, encode_split
 from assayline.schemas.formats import Data, folded
 from assayline.schemas.record_columns import RecordRows, batch_of
 
@@ -69,6 +69,13 @@ def are_bare(rows: RecordRows) -> list[bool]:
             values = reader.values(Field((name,), "present"))
             bare = [so_far and not value for so_far, value in zip(bare, values, strict=True)]
     return bare
+
+
+def ever_sampled(events: Iterable[bytes]) -> Iterator[tuple[str, str]]:
+    """The key and id of each record that these events sample, also if it has since left every pool."""
+    for event in map(decode, events):
+        if event["type"] == "samples":
+            yield from ((doc, id) for doc, _, id, *_ in event["records"])
 
 
 def pool_row(kind: str, series: str, crawl: str = "") -> str:

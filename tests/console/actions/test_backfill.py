@@ -17,11 +17,12 @@ from assayline.console.actions.recounting import Counting
 from assayline.console.actions.results import create_results, open_results
 from assayline.ledger.crawls.incidents import unsent_incidents
 from assayline.ledger.log.events import findings_event
-from assayline.ledger.log.recount import has_same_keys
+from assayline.ledger.log.recount import has_same_keys, sampled
 from assayline.ledger.report.build import report
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.envelope import pack, unpack
 from assayline.schemas.errors import Unavailable, UserError
+from assayline.schemas.events import encode
 from assayline.schemas.record import Parser
 from assayline.schemas.verdict import ROUTES
 from assayline.streams import moment
@@ -355,6 +356,31 @@ def test_a_union_covers_every_record_or_the_backfill_names_what_it_awaits(cli, t
             assert (covered, awaited(results, ["c7"], 75)) == (70, ([], 75))
             decide(results, outputs[75:], new)
             assert awaited(results, ["c0"], 80) == ([], 80)
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_an_erased_id_gets_no_new_text_and_the_log_is_not_read_for_it_again(cli, tmp_path, first_release):
+    records = [record(n) | {"id": "twice"} if n < 2 else record(n) for n in range(600)]
+    configure(tmp_path, findings=[{"id": "first", "selector": "n = 0"}], ledger={"salt": 1})
+    cli("run", write_lines(tmp_path / "a.jsonl", records), "--out", "out")
+
+    def keys(results):
+        return [doc for doc, found in sampled(results.cells().rows).items() if found.id == "twice"]
+
+    with open_results(None, tmp_path / "out") as results:
+        (doc,) = keys(results)
+        if first_release:
+            results.append([encode("erased", docs={doc: None})], {doc: None})
+        else:
+            labelling.erase(results, ["twice"])
+    reads = []
+    for selector in ("n < 2", "n < 3"):
+        configure(tmp_path, findings=[{"id": "first", "selector": selector}], ledger={"salt": 1})
+        with open_results(None, tmp_path / "out", reread=True) as results:
+            results.events = lambda events=results.events: reads.append(1) or events()
+            backfill(results, only=Only(crawls=["c0", "c1"]))
+            assert (len(keys(results)), results.texts(keys(results))) == (2, {})
+    assert len(reads) == first_release
 
 
 def test_a_backfill_leaves_a_folder_no_long_tail(cli, tmp_path, monkeypatch):
