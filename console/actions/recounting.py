@@ -79,8 +79,11 @@ class Counting:
 def drafted(config: Config, within: Path | None) -> Iterator[Results]:
     """A folder of results that is deleted afterwards. The caller is the one writer of the folder `within`."""
     for killed in within.glob(".scan-*") if within else ():
-        shutil.rmtree(killed)  # Its texts are out of reach of an erasure.
-    with tempfile.TemporaryDirectory(prefix=".scan-", dir=within) as path, create_results(config, Path(path)) as draft:
+        shutil.rmtree(killed)
+    with (
+        tempfile.TemporaryDirectory(prefix=".scan-", dir=within) as path,
+        create_results(config, Path(path), draft=True) as draft,
+    ):
         yield draft
 
 

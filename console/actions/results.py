@@ -204,12 +204,12 @@ def open_results(
 
 
 @contextmanager
-def create_results(config: Config, out_dir: Path) -> Iterator[Results]:
+def create_results(config: Config, out_dir: Path, draft: bool = False) -> Iterator[Results]:
     """A new folder, held for writing."""
     if (out_dir / CHECKPOINT).exists() and any(Folder(out_dir).sizes.values()):
         raise UserError(f"{out_dir} already holds results; choose another --out")
     with closing(Results(config)) as results:
-        results.store = Folder(out_dir, create=True)
+        results.store = Folder(out_dir, create=True, draft=draft)
         results.enter(results.store.writer())
         results.commit(Writes(state=remembered(config, None, out_dir)))
         yield results

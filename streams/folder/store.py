@@ -42,8 +42,10 @@ def is_results(path: Path) -> bool:
 
 
 class Folder:
-    def __init__(self, path: Path, create: bool = False) -> None:
+    def __init__(self, path: Path, create: bool = False, draft: bool = False) -> None:
+        """A `draft` has its texts only while its writer is open, in a file with no name, which no crash leaves."""
         self.path = path
+        self._texts_file = "" if draft else path / "texts.sqlite"
         self._writer: _Writer | None = None
         if create and not (path / CHECKPOINT).exists():
             self._create()
@@ -163,12 +165,15 @@ class Folder:
     @contextmanager
     def _texts(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path / "texts.sqlite", 30, check_same_thread=False)) as texts:
+            if self._writer:
+                yield self._writer.texts
+                return
+            with closing(sqlite3.connect(self._texts_file, 30, check_same_thread=False)) as texts:
                 texts.execute("PRAGMA secure_delete = ON")
                 texts.execute("CREATE TABLE IF NOT EXISTS texts (key TEXT PRIMARY KEY, text BLOB)")
                 yield texts
         except sqlite3.OperationalError as error:
-            raise UserError(f"cannot use {self.path / 'texts.sqlite'}: {error}") from None
+            raise UserError(f"cannot use {self._texts_file or 'a temporary file'}: {error}") from None
 
 
 def _with_key(key: bytes | None, value: bytes | None) -> bytes:
@@ -184,7 +189,7 @@ class _Writer:
     def __init__(self, folder: Folder, files: Mapping[Log, BinaryIO], texts: sqlite3.Connection) -> None:
         self._folder = folder
         self._files = files
-        self._texts = texts
+        self.texts = texts
         self._unsaved: list[Writes] = []
         self._due = time.monotonic() + _CHECKPOINT_SECONDS
         self._broken = False
@@ -208,9 +213,9 @@ class _Writer:
                         blocks.add(sizes[log], sizes[log] + size, output_marks(values), len(values), size)
                     sizes[log] += size
             sizes["locations"] += self._append_blocks()
-            self._texts.executemany("REPLACE INTO texts VALUES (?, ?)", writes.texts.items())
+            self.texts.executemany("REPLACE INTO texts VALUES (?, ?)", writes.texts.items())
             erased = [(key,) for key, text in writes.texts.items() if text is None]
-            self._texts.executemany("DELETE FROM texts WHERE key = ?", erased)
+            self.texts.executemany("DELETE FROM texts WHERE key = ?", erased)
         self._folder.sizes = sizes
         self._folder.values |= writes.state
         self._unsaved.append(Writes(afterwards=writes.afterwards))
@@ -244,7 +249,7 @@ class _Writer:
         if self._broken or not self._unsaved:
             return
         with self._disk():
-            self._texts.commit()
+            self.texts.commit()
             for file in self._files.values():
                 os.fsync(file.fileno())
             self._folder.save()

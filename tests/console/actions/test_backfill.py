@@ -383,6 +383,22 @@ def test_an_erased_id_gets_no_new_text_and_the_log_is_not_read_for_it_again(cli,
     assert len(reads) == first_release
 
 
+def test_a_backfill_that_is_killed_leaves_no_text_out_of_reach_of_an_erasure(cli, tmp_path, monkeypatch):
+    configure(tmp_path)
+    cli("run", write_lines(tmp_path / "a.jsonl", map(record, range(60))), "--out", "out")
+    configure(tmp_path, findings=[THIRD])
+    bring_in, left = backfilling.bring_in, []
+
+    def as_a_kill_leaves_it(results, writer, draft, *arguments, **named):
+        assert any(b"word word" in text for text in draft.texts(sampled(draft.cells().rows)).values())
+        left.extend(file.read_bytes() for file in draft.store.path.iterdir())
+        bring_in(results, writer, draft, *arguments, **named)
+
+    monkeypatch.setattr(backfilling, "bring_in", as_a_kill_leaves_it)
+    assert backfilled(tmp_path / "out").counted == {"third": 60}
+    assert left and not any(b"word word" in data for data in left)
+
+
 def test_a_backfill_leaves_a_folder_no_long_tail(cli, tmp_path, monkeypatch):
     configure(tmp_path)
     cli("run", write_lines(tmp_path / "a.jsonl", map(record, range(60))), "--out", "out")
