@@ -12,6 +12,7 @@ from assayline.schemas.verdict import VERSION, VerdictDict
 _OPEN = b'{"verdict":'
 CLOSING = b"}"
 _RECORD = b'},"record":'
+_LINE_FEED, _RETURN = b"\n\r"
 _RAW = b'null,"raw_base64":"'
 
 
@@ -73,7 +74,8 @@ def abridged(envelope: bytes, room: int) -> bytes:
 
 def one_line(json: bytes) -> bytes:
     """Valid JSON holds a line break only between values, where a space means the same."""
-    return json.replace(b"\n", b" ").replace(b"\r", b" ") if b"\n" in json or b"\r" in json else json
+    # Asked for bytes and not a number, `in` first fails to read them as one, which costs more than the search.
+    return json.replace(b"\n", b" ").replace(b"\r", b" ") if _LINE_FEED in json or _RETURN in json else json
 
 
 def check_version(found: object, known: int, what: str, oldest: int | None = None) -> None:

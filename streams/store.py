@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 
 from assayline.schemas.verdict import Route
@@ -40,8 +41,9 @@ def keyless(offsets: Iterable[int], values: Iterable[bytes]) -> list[Entry]:
 
 def size_of(entries: Sequence[Entry]) -> int:
     """About the memory that these take. Keys and headers count, since a producer can make them as large as values."""
-    headers = [64 + len(name) + len(content or b"") for entry in entries for name, content in entry.headers]
-    return sum([len(entry.value or b"") + len(entry.key or b"") for entry in entries]) + sum(headers)
+    headers = list(chain.from_iterable(map(attrgetter("headers"), entries)))
+    parts = chain(map(attrgetter("value"), entries), map(attrgetter("key"), entries), chain.from_iterable(headers))
+    return sum(map(len, filter(None, parts))) + 64 * len(headers)
 
 
 class Chunk(NamedTuple):
