@@ -11,17 +11,15 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import faust
 from faust.app.base import BootStrategy
 from mode import CrashingSupervisor
 
 from assayline.agents.pipeline import Pipeline
-from assayline.agents.work import Work
-from assayline.streams.lanes import Batch
+from assayline.agents.work import TALLY_SECONDS, Agents, Work
 
-_TALLY_SECONDS = 0.25
 _INPUTS = 2
 """A worker reads `candidates` and `screened`, each under a backpressure of its own."""
 
@@ -45,15 +43,6 @@ class _App(faust.App):
 
     def _create_directories(self) -> None:
         """Faust would make a folder for its tables in the user's working folder, and we have none."""
-
-
-class Agents(NamedTuple):
-    """The handle on agents that are running."""
-
-    take: Callable[[Batch], object]
-    """Gives the agents a batch."""
-    crashed: Callable[[], Awaitable[None]]
-    """Never returns. Raises what an agent died of, which stops the command."""
 
 
 @asynccontextmanager
@@ -89,7 +78,7 @@ async def agents(pipeline: Pipeline, keep_tally: Callable[[], Awaitable[None]] |
             async for _ in stream:
                 await keep_tally()
 
-        @app.timer(_TALLY_SECONDS)  # type: ignore[untyped-decorator]
+        @app.timer(TALLY_SECONDS)  # type: ignore[untyped-decorator]
         async def tick() -> None:
             if ticks.empty():
                 await ticks.put(True)

@@ -7,11 +7,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from assayline.agents.app import Agents, agents
+from assayline.agents.app import agents
 from assayline.agents.folder_lane import begin, opened
 from assayline.agents.origin import CALLS, begun_inputs
 from assayline.agents.pipeline import Pipeline
 from assayline.agents.upkeep.archive import archive
+from assayline.agents.work import Agents
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import ROUTES

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 from itertools import chain
 from pathlib import Path
 
-from assayline.agents.app import agents
 from assayline.agents.deciding import deciding_hash
+from assayline.agents.one_step import screen_alone
 from assayline.agents.origin import CALLS, RULES_VERSION, begun_inputs, has_same_rules, remembered
 from assayline.agents.pipeline import Pipeline
 from assayline.agents.upkeep.snapshots import Snapshots
@@ -74,9 +74,10 @@ async def decide(
     await pipeline.open(lane)
     snapshots = Snapshots(folder)
     stopped: list[UserError] = []
+    slow = await lane.recover(folder)
 
     async def read(take: Callable[[Batch], object]) -> None:
-        batches = chain(await lane.recover(folder), source(backpressure))
+        batches = chain(slow, source(backpressure))
         try:
             while batch := await unattended(next, batches, None):
                 take(lane.take(batch))
@@ -85,7 +86,10 @@ async def decide(
             stopped.append(error)  # What was read before it is still decided.
         lane.end()
 
-    async with agents(pipeline, lambda: tally(lane.committed)) as running:
+    start = screen_alone
+    if slow or not pipeline.has_one_step:
+        from assayline.agents.app import agents as start
+    async with start(pipeline, lambda: tally(lane.committed)) as running:
         lane.start(read(running.take))
         await first_failure(lane.run(), running.crashed(), folder.keep_checkpoints(), snapshots.keep_taking(writer))
     await snapshots.take_if_due(writer)

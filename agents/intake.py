@@ -45,24 +45,25 @@ class Intake:
         records = ParsedBatch([entry.value or b"" for entry in entries], self._parser, whole)
         self._crawls.fill_batch(records)
         uids = [f"{prefix}{entry.offset}" for entry in entries]
-        arrivals = Arrivals(entries, uids, list(batch.sources or uids), records, self._hash)
-        read_headers = self._screened if forwarded else self._delivered
+        sources, ours = list(batch.sources or uids), list[int]()
         for place, entry in enumerate(entries):
-            if entry.headers and (ours := read_headers(arrivals, place)):
-                arrivals.built[place] = ours.candidate
-                if not ours.needs_screening:
-                    arrivals.screened.add(place)
+            for name, value in entry.headers:
+                if name == SOURCE_HEADER:
+                    sources[place] = value[:_MAX_SOURCE].decode(errors="replace") if value else uids[place]
+                elif name in _OURS:
+                    ours.append(place)
+        arrivals = Arrivals(entries, uids, sources, records, self._hash)
+        for place in dict.fromkeys(ours):
+            arrival = self._screened(arrivals, place) if forwarded else self._delivered(arrivals, place)
+            arrivals.built[place] = arrival.candidate
+            if not arrival.needs_screening:
+                arrivals.screened.add(place)
         return arrivals
 
-    def _delivered(self, arrivals: Arrivals, place: int) -> _Arrival | None:
-        """None for a producer's own message."""
-        entry = arrivals.entries[place]
+    def _delivered(self, arrivals: Arrivals, place: int) -> _Arrival:
+        """For an entry that has one of our headers, which a producer can have copied."""
+        entry, uid = arrivals.entries[place], arrivals.uids[place]
         headers = dict(entry.headers)
-        if named := headers.get(SOURCE_HEADER):
-            arrivals.sources[place] = named[:_MAX_SOURCE].decode(errors="replace")
-        if revision.HEADER not in headers and SCREENED_HEADER not in headers:
-            return None
-        uid = arrivals.uids[place]
         if asked := revision.Revision.from_header(headers.get(revision.HEADER) or b"", self._store_id):
             candidate = arrivals.new_candidate(place, _producers(entry), uid, asked.previous["source"])
             return _Arrival(candidate, needs_screening=not _revise(candidate, asked))

@@ -63,8 +63,7 @@ class Pipeline:
         """
         batch = work.batch
         _log("screen", work)
-        goes_on = self.screening.waits_for_others or self.admitting.active or self.judging.judge
-        if not (goes_on or batch.waited or self._checkers):
+        if self.has_one_step and not batch.waited:
             work.lane.finish(batch, await self._decide_here_or_elsewhere(work))
             return False
         work.candidates, unscreened = await self._compute_here_or_elsewhere(work)
@@ -201,6 +200,11 @@ class Pipeline:
             crew.brief(partial(SharedGates, config))
         else:
             crew.close()
+
+    @property
+    def has_one_step(self) -> bool:
+        """Whether the screen decides every new batch."""
+        return not (self.screening.waits_for_others or self.admitting.active or self.judging.judge or self._checkers)
 
     def backpressure(self) -> Backpressure:
         """Large batches spread a transaction's cost; small ones commit sooner when each record is slow."""

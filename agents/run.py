@@ -62,7 +62,7 @@ class Run:
             await self._run(show, crew)
 
     async def _run(self, show: Progress, crew: Crew[Any]) -> None:
-        from assayline.agents.folder_lane import begin, decide, opened  # Faust, while the crew starts.
+        from assayline.agents.folder_lane import begin, decide, opened  # While the crew starts.
 
         folder = Folder(self._out, create=True)
         # A folder or glob of inputs may come to cover the output, which is not input.

@@ -1,11 +1,24 @@
-"""A batch on its way through the agents."""
+"""A batch on its way through the agents, and the handle by which they get it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from assayline.agents.candidate import Candidate
 from assayline.streams.lanes import Batch, Lane
 from assayline.streams.waiting import Delivery
+
+TALLY_SECONDS = 0.25
+
+
+class Agents(NamedTuple):
+    """The handle on agents that are running."""
+
+    take: Callable[[Batch], object]
+    """Gives the agents a batch."""
+    crashed: Callable[[], Awaitable[None]]
+    """Await it for as long as there is work. It never returns, and raises what an agent died of."""
 
 
 @dataclass(slots=True, eq=False)

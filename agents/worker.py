@@ -8,11 +8,12 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from assayline.agents.app import Agents, agents
+from assayline.agents.app import agents
 from assayline.agents.deciding import deciding_hash
 from assayline.agents.pipeline import Pipeline
 from assayline.agents.upkeep.chores import Chores, NewColumns
 from assayline.agents.upkeep.tally import catch_up
+from assayline.agents.work import Agents
 from assayline.ledger.log.condensing import Condenser
 from assayline.ledger.log.events import config_event, findings_event
 from assayline.ledger.report.build import total_cost

@@ -21,7 +21,7 @@ from assayline.ledger.labels.store import (
 )
 from assayline.ledger.log.sampling import MAX_ID
 from assayline.schemas.config.judge import plain_label
-from assayline.schemas.config.ledger import RUBRIC
+from assayline.schemas.config.ledger import MAX_RUBRIC
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
 from assayline.schemas.events import encode, encode_split
@@ -33,7 +33,7 @@ _REPLIES: dict[str, Label] = {"yes": "defect", "no": "clean", "y": "defect", "n"
 ANONYMOUS = "anonymous"
 ELSEWHERE = "imported"
 """Who made the labels that come by id and name nobody. They are a second opinion beside those of the sheets."""
-_ITEM = re.compile(rf"(v(\d{{1,9}})-\w+)(?:\.\d+)?(?:~({RUBRIC}))?(~shown)?")
+_ITEM = re.compile(rf"(v(\d{{1,9}})-\w+)(?:\.\d+)?(?:~(\w[\w.-]{{0,{MAX_RUBRIC - 1}}}))?(~shown)?")
 _MAX_ANNOTATOR = 200
 _MAX_REASON = 2000
 MAX_NOTE = 10_000

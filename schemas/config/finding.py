@@ -17,7 +17,7 @@ def _is_builtin(name: object) -> bool:
 class Finding(Settings):
     """A kind of defect, and the selector that finds it."""
 
-    id: str = Field(pattern=r"^(builtin:)?\w[\w.-]{0,119}$", coerce_numbers_to_str=True)
+    id: str = Field(pattern=r"^(builtin:)?\w[\w.-]*$", max_length=120, coerce_numbers_to_str=True)
     """The finding's name in verdicts and in the ledger. A ready-made one, such as `builtin:c4`, needs no selector."""
     selector: str = Field(min_length=1, max_length=1_000_000)
     """A DuckDB SQL condition that is true for a hit."""
