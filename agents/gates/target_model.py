@@ -18,7 +18,7 @@ from assayline.agents.llm.spending import Cap, KeptSample, Receipts
 from assayline.schemas.config.gates import TargetModel, ValidityConfig
 from assayline.schemas.example import Example
 from assayline.schemas.record import Record
-from assayline.schemas.shapes.tags import said
+from assayline.schemas.shapes.tags import CLOSES_REASONING, said
 from assayline.schemas.verdict import Json
 from assayline.schemas.waits import Waits
 from assayline.streams.memory import MemoryVotes
@@ -93,7 +93,7 @@ class TargetSampler:
         return (await self._marker.mark(problem, said("assistant", reply).text)).correct
 
     async def _passes_tests(self, task: Task, prompt: str, reply: str) -> bool | None:
-        code = final_code(reply.rpartition("</think>")[2], task.runtime, task.tests, task.entry_point).text
+        code = final_code(re.split(CLOSES_REASONING, reply)[-1], task.runtime, task.tests, task.entry_point).text
         # Where the solution continues the prompt, as in HumanEval, the prompt holds imports and helpers.
         if task.tests and task.solution.startswith(prompt) and "from __future__" not in code:
             code = f"{prompt}\n{code}"

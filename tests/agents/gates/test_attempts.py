@@ -95,9 +95,16 @@ def sampling(endpoint, **model):
     return Difficulty(DifficultyConfig(**BAND, target_model=target), None, Waits())
 
 
-async def test_attempts_are_sampled_and_run():
-    replies = [
+@pytest.mark.parametrize(
+    "right",
+    [
         f"<think>```python\n1 / 0\n```</think>Here:\n```python\n{DOUBLE}```",
+        f"[THINK]```python\ndef double(x): return 0\n```[/THINK]{DOUBLE}",
+    ],
+)
+async def test_attempts_are_sampled_and_run(right):
+    replies = [
+        right,
         "def double(x): return x + 2",
         "I cannot do that.",
         completion("def dou", "length"),
