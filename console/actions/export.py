@@ -106,16 +106,20 @@ def export(
 
     def chosen_outputs() -> Iterator[Output]:
         nonlocal count
-        where = _where(chosen)
+        where, runs, crawls = _where(chosen), set(only.runs), set(only.crawls)
         if removal:
             found = removal.filter(every_record, chosen.route, where)
         else:
             found = where.filter(scan.on([chosen.route]) if scan else located(results, [chosen.route], only, cut))
         for count, output in enumerate(found, 1):
             configs.add(output.verdict["config"])
+            runs.discard(output.verdict["run_id"])
+            crawls.discard(output.verdict["crawl"])
             if count % 1000 == 0:
                 show(count, None)
             yield output
+        if not like:
+            _refuse_unknown(results, scan, Only(runs, crawls))
 
     version = like.version if like else version
     with _drafted(chosen_outputs(), chosen, version, out, scan) as digest:
@@ -138,6 +142,16 @@ def export(
         with _whole_file(manifest_path(out)) as file:
             file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
     return manifest
+
+
+def _refuse_unknown(results: Results, scan: ScanReader | None, absent: Only) -> None:
+    """A run or crawl that gave the export nothing is a mistyped one, unless some route has a record of it."""
+    asked = {f"run {name!r}": Only(runs=[name]) for name in sorted(absent.runs)}
+    asked |= {f"crawl {name!r}": Only(crawls=[name]) for name in sorted(absent.crawls)}
+    for name, only in asked.items():
+        found = scan.on(ROUTES) if scan else located(results, ROUTES, only)
+        if not any(only.holds(output.verdict) for output in found):
+            raise UserError(f"no route holds a record of the {name}; `assayline ledger --json` lists the names")
 
 
 @contextmanager

@@ -234,3 +234,18 @@ def test_the_commands_take_a_run_or_a_crawl(cli, tmp_path):
     cli(*again)
     assert (tmp_path / "again.jsonl").read_text() == exported
     assert "no other --run" in cli(*again, "--run", "r2", check=None).stderr
+
+
+@pytest.mark.parametrize("command", ["run", "scan"])
+def test_export_refuses_a_mistyped_name_but_not_one_that_was_all_rejected(cli, tmp_path, command):
+    records = [{"text": "fine", "run_id": "r1", "crawl": "c1"}, {"text": "bad", "run_id": "r2", "crawl": "c2"}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)) + "\n")
+    finding = {"id": "bad", "selector": "text = 'bad'", "action": "quarantine"}
+    (tmp_path / "assayline.yaml").write_text(json.dumps({"findings": [finding]}))
+    cli(command, "in.jsonl", "--out", "out", check=None)
+    export = ("export", "--from", "out", "--out", "some.jsonl")
+    assert "run 'R2'" in cli(*export, "--run", "r1", "--run", "R2", check=2).stderr
+    assert "crawl 'c3'" in cli(*export, "--crawl", "c3", check=2).stderr
+    assert not (tmp_path / "some.jsonl").exists()
+    assert "Wrote 1 record" in cli(*export, "--run", "r1", "--run", "r2").stdout
+    assert "Wrote 0 records" in cli(*export, "--run", "r1", "--crawl", "c2").stdout
