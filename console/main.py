@@ -64,6 +64,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     field_help.is_read = False
     allocator.tune()
+    _fill_closed_streams()
     _allow_sockets()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -78,6 +79,15 @@ def main() -> None:
     finally:
         # Python would otherwise search every imported object for cycles, several times, on its way out.
         gc.freeze()
+
+
+def _fill_closed_streams() -> None:
+    """A file would take the number of a standard stream that is closed, and a child's own stream would replace it."""
+    while (file := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(file, True)
+    os.close(file)
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
 
 
 def _allow_sockets() -> None:

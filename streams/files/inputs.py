@@ -186,6 +186,8 @@ class Input:
         with ExitStack() as stack:
             stack.enter_context(remote_errors(self.location))
             if self.location == "-":
+                if sys.stdin is None:
+                    raise UserError("the input `-` is standard input, which is closed")
                 # Not sys.stdin itself, which Python cannot close at its exit while a thread waits on it.
                 self._file = stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
             elif "://" in self.location:

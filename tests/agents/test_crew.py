@@ -22,6 +22,7 @@ from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import ROUTES
 from tests.agents.test_columns import FINDINGS, SETTINGS, line
 from tests.agents.test_run import NOVELTY
+from tests.conftest import COMMAND
 from tests.files import sentence, write_lines
 from tests.kafka import wait_for
 
@@ -145,6 +146,29 @@ def test_a_scan_that_needs_the_whole_corpus_starts_no_process(tmp_path, monkeypa
         findings=[{"id": "twin", "selector": "id IN (SELECT id FROM meta GROUP BY id HAVING count(*) > 1)"}]
     )
     assert scan(config, [str(tmp_path / "a.jsonl")], tmp_path / "out", processes=2)["findings"]["twin"]["hits"] == 2
+
+
+@pytest.mark.parametrize("closed", [1, 3])
+def test_no_file_takes_the_number_of_a_closed_standard_stream(tmp_path, closed):
+    os.mkfifo(tmp_path / "pipe.jsonl")
+    scanning = [*COMMAND, "scan", "pipe.jsonl", "--out", "out", "--processes", "2"]
+    with psutil.Popen(scanning, cwd=tmp_path, preexec_fn=partial(os.closerange, 0, closed)) as command:
+        try:
+            wait_for(command.children)
+            assert {os.readlink(f"/proc/{command.pid}/fd/{number}") for number in range(closed)} == {os.devnull}
+        finally:
+            command.kill()
+
+
+@pytest.mark.parametrize("command", ["run", "scan"])
+def test_a_command_needs_no_standard_stream(cli, tmp_path, command):
+    write_lines(tmp_path / "a.jsonl", [{"text": "a"}])
+    cli(command, "a.jsonl", "--out", "out", "--processes", 2, preexec_fn=partial(os.closerange, 0, 3))
+    assert cli("ledger", "--from", "out").stdout.startswith("1 record")
+
+
+def test_closed_standard_input_is_not_read_as_empty(cli):
+    assert "is closed" in cli("run", "-", "--out", "out", preexec_fn=partial(os.close, 0), check=2).stderr
 
 
 def test_no_member_outlives_a_killed_command(cli, tmp_path):
