@@ -1,6 +1,7 @@
 """The ledger's table in memory. `redis/table.py` holds the same table in Redis."""
 
 import base64
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Protocol
@@ -76,22 +77,26 @@ class MemoryTable:
         self.rows = TableRows({})
         self.refill: Refill | None = None
         self._position = 0
+        self._lock = threading.Lock()
+        """A catching up that was cancelled leaves its thread in a step, which the next one would take again."""
 
     def position(self) -> int:
         return self._position
 
     def advance(self, changes: Changes, start: int, end: int) -> bool:
-        if start != self._position:
-            return False
-        self.apply(changes)
-        self._position = end
-        return True
+        with self._lock:
+            if start != self._position:
+                return False
+            self.apply(changes)
+            self._position = end
+            return True
 
     def replace(self, rows: PackedRows, start: int, end: int) -> bool:
-        if start != self._position:
-            return False
-        self.rows, self._position = TableRows(rows), end
-        return True
+        with self._lock:
+            if start != self._position:
+                return False
+            self.rows, self._position = TableRows(rows), end
+            return True
 
     def apply(self, changes: Changes) -> None:
         for name in changes.drop:
@@ -114,4 +119,5 @@ class MemoryTable:
                     del row[cell]
 
     def read(self, rows: Sequence[str]) -> list[Mapping[str, str]]:
-        return [dict(self.rows.get(name, ())) for name in rows]
+        with self._lock:
+            return [dict(self.rows.get(name, ())) for name in rows]
