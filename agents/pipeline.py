@@ -213,6 +213,8 @@ class Pipeline:
                 size = min(256, judge.batch_records)
                 return Backpressure(4 * size, size, slow=judge.batch_records)
             return Backpressure(max(2048, 2 * max(member.concurrency for member in judge.members())), 64)
+        if self.has_one_step and not any(gate for _, gate in self._config.gates):
+            return Backpressure(20_000, 2500, 64 * 2**20)  # No record becomes an object, so they take little room.
         return Backpressure(1024, 32) if self.screening.waits_for_others else Backpressure(16_000, 2000)
 
 

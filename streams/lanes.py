@@ -28,7 +28,7 @@ class Backpressure:
     def __init__(self, records: int, batch_records: int, size: int = 32 * 2**20, slow: int | None = None) -> None:
         """`slow` is how many slow records may wait, if not `SLOW_RECORDS`. More of them may take more bytes."""
         self.batch_records = batch_records
-        self.batch_bytes = 4 * 2**20
+        self.batch_bytes = size // 8
         self.free_records = records
         self.free_bytes = size
         self.free_batches = max(32, records // batch_records)

@@ -64,8 +64,8 @@ class Group:
             max_poll_interval_ms=2**31 - 1,
             metadata_max_age_ms=10_000,
             fetch_max_wait_ms=100,
-            fetch_max_bytes=2**24,
-            max_partition_fetch_bytes=max(2**20, min(2**22, 2**26 // store.topics.partitions[self.log])),
+            fetch_max_bytes=2**25,
+            max_partition_fetch_bytes=max(2**20, min(2**23, 2**26 // store.topics.partitions[self.log])),
         )
 
 
