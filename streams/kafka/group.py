@@ -48,7 +48,7 @@ class Group:
             await asyncio.sleep(HEARTBEAT)
 
     def _new_consumer(self) -> Any:
-        store = self._source.store
+        store, batch_bytes = self._source.store, self._source.backpressure.batch_bytes
         return store.brokers.client(
             AIOKafkaConsumer,
             group_id=self._source.group,
@@ -64,8 +64,9 @@ class Group:
             max_poll_interval_ms=2**31 - 1,
             metadata_max_age_ms=10_000,
             fetch_max_wait_ms=100,
-            fetch_max_bytes=2**25,
-            max_partition_fetch_bytes=max(2**20, min(2**23, 2**26 // store.topics.partitions[self.log])),
+            # aiokafka copies an answer several times, which costs more for each byte of a larger one.
+            fetch_max_bytes=2**23,
+            max_partition_fetch_bytes=max(2**20, min(batch_bytes, 2**26 // store.topics.partitions[self.log])),
         )
 
 
@@ -141,9 +142,10 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 fetched = await self._fetch(most)
                 count, size = self._hand_over(fetched)
                 mean_size = max(1, size // count) if count else mean_size
-                self._stalls.short_polls += count < most
+                behind = any(map(self._behind, fetched))
+                self._stalls.polled(count, most, behind)
                 await self._pass_marks(fetched)
-                if count < most and not any(map(self._behind, fetched)):
+                if count < most and not behind:
                     await asyncio.sleep(began + _GATHER_SECONDS - clock())
             unassigned = unassigned + min(HEARTBEAT, clock() - began) if self.assignment.ended else 0
             if unassigned > 4 * _REBALANCE_SECONDS:

@@ -1,6 +1,7 @@
 """Notices a partition that we own, that has records to decide, and on which nothing happens."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -30,6 +31,13 @@ class Stalls:
         self._marks: dict[int, _Mark] = {}
         self.short_polls = 0
         """Polls that had room for more than they got. Without any, a partition may just be waiting for its turn."""
+        self._crowded_until = 0.0
+
+    def polled(self, count: int, most: int, behind: bool) -> None:
+        """`behind` says that a partition had more than it gave. Over a slow link, the others then wait for that one."""
+        if count:
+            self._crowded_until = time.monotonic() + UNREAD_SECONDS / 2 if behind else 0
+        self.short_polls += count < most and time.monotonic() >= self._crowded_until
 
     async def watch(self) -> None:
         """Until cancelled. Fails the assignment if its consumer no longer reads a partition."""
