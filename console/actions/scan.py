@@ -32,7 +32,6 @@ from assayline.ledger.selectors.findings import load_findings
 from assayline.ledger.selectors.marking import Selectors
 from assayline.schemas.config.pipeline import Config
 from assayline.schemas.errors import UserError
-from assayline.schemas.events import encode
 from assayline.schemas.waits import Progress
 from assayline.streams.files.inputs import Input, inputs_for
 from assayline.streams.folder.store import CHECKPOINT, Folder
@@ -88,7 +87,6 @@ def _bring_up_to_date(job: _Job, tell: Callable[[Recounted], None]) -> LedgerRep
         with results.using(folder.writer()) as writer:
             update = _update(job, results, folder, writer)
             results.append(duties.finish(results.cells()))
-            results.append(_withdrawals(results, selectors))
             update.notes.extend(settle(results, writer, update.counted))
         tell(update)
         return report(results.cells(), config, time.time())
@@ -179,16 +177,6 @@ def _update(job: _Job, results: Results, folder: Folder, writer: Writer) -> Reco
         f"the documents that {out} sampled are not at their places in these inputs. Name the same files in the same "
         "order, or scan into a new folder"
     )
-
-
-def _withdrawals(results: Results, in_force: Selectors) -> list[bytes]:
-    """Withdraws the open incidents of retired series, which a first scan would lack. They return with the series."""
-    logged, acknowledged, withdrawn = results.cells().read(["incidents", "acks", "withdrawn"])
-    return [
-        encode("withdrawn", id=id, at=time.time())
-        for id in sorted(logged.keys() - acknowledged.keys() - withdrawn.keys())
-        if orjson.loads(logged[id])["series"] not in in_force.series
-    ]
 
 
 def _is_counted(job: _Job, folder: Folder, old: WholeTable) -> bool:
