@@ -79,7 +79,7 @@ def scan(
 
 
 def _bring_up_to_date(job: _Job, tell: Callable[[Recounted], None]) -> LedgerReport:
-    config, selectors, out = job.config, job.selectors, job.out
+    config, out = job.config, job.out
     if not scanned.is_scan(out):
         raise UserError(f"{out} already holds results of a run; choose another --out, or use `assayline backfill`")
     with closing(Results(config)) as results:
