@@ -159,10 +159,14 @@ class Cluster:
         return json.loads(self.command("ledger", "--json"))
 
     def drain(self, seconds=600):
+        """Fails once nothing has been decided for so long."""
         assert self.producer.flush(120) == 0
-
-        def decided():
+        decided, deadline = 0, time.monotonic() + seconds
+        while (now := self.ledger()["totals"]["records"]) < len(self.sent) - len(self.expired):
             self.assert_running()
-            return self.ledger()["totals"]["records"] >= len(self.sent) - len(self.expired)
-
-        kafka.wait_for(decided, seconds, every=1)
+            if now > decided:
+                decided, deadline = now, time.monotonic() + seconds
+            assert time.monotonic() < deadline, f"nothing was decided for {seconds} s, after {decided:,} records"
+            # Asking starts a command, which takes a core from the workers.
+            time.sleep(1 + min(9, (len(self.sent) - now) / 20_000))
+        self.assert_running()
