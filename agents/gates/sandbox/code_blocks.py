@@ -5,10 +5,11 @@ import textwrap
 from typing import NamedTuple
 
 from assayline.agents.gates.fences import FencedBlock, blocks_in, has_fence
+from assayline.agents.gates.sandbox.languages import parsed
 from assayline.schemas.shapes.tags import CLOSES_REASONING, OPENS_REASONING
 
 _TAG = re.compile(r"^[\w+#.-]+")
-_INDENT = re.compile(r" +| *([-*]|\d+[.)]) +")
+_INDENT = re.compile(r"[ \t]+|[ \t]*([-*]|\d+[.)]) +")
 _NO_FENCES = str.maketrans("`~", "??")
 _EXPLAINING = re.compile(r"\b(explanation|explained|how (it|this|the \w+) works|break ?down|walk ?through)\b", re.I)
 _HERE_DOCUMENT = re.compile(r"<<-? *\\?['\"]?([A-Za-z_]\w*)")
@@ -28,7 +29,7 @@ class FencedCode(NamedTuple):
 
 def code_blocks(text: str, runtime: str) -> list[FencedCode] | None:
     """None if the text has no fence. A fence in a comment, a docstring or a here-document is part of the code."""
-    if not has_fence(text):
+    if not has_fence(text) or (runtime == "python" and parsed(text)):
         return None
     unquoted = _unquoted(text, runtime)
     found = [block for block in blocks_in(unquoted, bare_tildes=True) if _stands_apart(block, text)]

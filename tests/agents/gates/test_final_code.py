@@ -9,6 +9,9 @@ from tests.agents.gates.tasks import codes, record, said, validity
 
 ADD, WRONG = "def add(a, b):\n    return a + b", "def add(a, b):\n    return a - b"
 HELPED, HELPER = "def add(a, b):\n    return total([a, b])", "def total(xs):\n    return sum(xs)"
+STRIPS = f"a = 9  # after ```python\n{ADD}  # before ```"
+DOCUMENTED = 'def add(a, b):\n    """Use: ```\n    add(1, 2)\n    ```\n    """\n    return a + b'
+REPLACES = f"{ADD} or a.replace('\\n```', '')"
 PROGRAM = "a, b = map(int, input().split())\nprint(a + b)"
 
 
@@ -35,6 +38,16 @@ FUNCTIONS = {
     "fence-in-the-code": (fenced(f"{ADD}  # not in ```"), [f"{ADD}  # not in ```"]),
     "bare-code-with-fences": (f"# ```python\n# add(1, 2)\n# ```\n{ADD}\n", [f"# ```python\n# add(1, 2)\n# ```\n{ADD}"]),
     "bare-code-ends-in-a-fence": (f"{ADD}  # no ```python\n", [f"{ADD}  # no ```python"]),
+    "bare-code-between-fences": (f"{STRIPS}\n", [STRIPS]),
+    "bare-code-with-a-docstring": (f"{DOCUMENTED}\n", [DOCUMENTED]),
+    "string-and-no-closing-fence": (f"```python\n{REPLACES}", [REPLACES]),
+    "string-and-prose-after-the-fence": (f"```python\n{REPLACES}\n``` Done.", [REPLACES]),
+    "string-and-output": (fenced(REPLACES) + fenced("3", tag=" text"), [REPLACES]),
+    "string-between-tildes": (f"~~~python\n{ADD} or 'a ~~~ b'\n~~~", [f"{ADD} or 'a ~~~ b'"]),
+    "closed-after-a-string": (f"```python\n{ADD} or ''``` and that's it.", [f"{ADD} or ''"]),
+    "speaks-of-the-fence": (f"I must start with ```python\nand so I do.\n\n{fenced(ADD)}", [ADD]),
+    "quoted-within-a-line": (f"```'3'``` is wrong.\n{fenced(ADD)}", [ADD]),
+    "indented-by-tabs": ("1. Write:\n\t```python\n\tdef add(a, b):\n\t    return a + b\n\t```", [ADD]),
     "corrected": (fenced(WRONG + "\nassert add(1, 2) == 3", ADD), [ADD]),
     "broken-correction": (fenced(ADD, "def add(a, b):\n    return (a"), ["def add(a, b):\n    return (a"]),
     "session": (fenced(ADD, ">>> add(1, 2)\n3"), [ADD]),

@@ -98,6 +98,9 @@ LOOK_ALIKES = [
         said, ["| day | plan |\n" + "|     |      |\n" * 20, "0 0 0 0 0 0\n" * 12, "Ask first.\n\n### Response:\nRest."]
     ),
     *(said(f"```py\n{code}\n```\nDone.") for code in ["# Strips ``` marks\nx = 1", "p = r'^```(.*)```$'", "x # ```"]),
+    said('```py\nprompt = f"""```json\n{x}\n```"""\n```\nDone.'),
+    said("```py\nx.replace('\\n```', '')\n``` Done."),
+    said("Start with ```py\nas here:\n```py\nx\n```\nIt prints:\n```\n4\n```\nDone."),
     said("```py\nprint(4)  # 4```\nIt prints:\n```\n4\n```\nDone."),
     *map(said, ["AKIAIOSFODNN7EXAMPLE", "sk-" + "x" * 48, "postgres://user:password@localhost/db"]),
     *map(said, ["sk-learn-is-a-library-for-machine-learning-2024", f'enc_password = "{RANDOM[:32]}"']),
