@@ -9,6 +9,7 @@ from typing import Self
 
 from assayline.agents.gates.answer.marking import Marker, Problem, problem_of
 from assayline.agents.gates.attempts import Attempt
+from assayline.agents.gates.sandbox.code_blocks import after_reasoning
 from assayline.agents.gates.sandbox.final_code import final_code
 from assayline.agents.gates.sandbox.pool import Sandbox
 from assayline.agents.gates.sandbox.task import Task
@@ -18,7 +19,7 @@ from assayline.agents.llm.spending import Cap, KeptSample, Receipts
 from assayline.schemas.config.gates import TargetModel, ValidityConfig
 from assayline.schemas.example import Example
 from assayline.schemas.record import Record
-from assayline.schemas.shapes.tags import CLOSES_REASONING, said
+from assayline.schemas.shapes.tags import said
 from assayline.schemas.verdict import Json
 from assayline.schemas.waits import Waits
 from assayline.streams.memory import MemoryVotes
@@ -93,7 +94,7 @@ class TargetSampler:
         return (await self._marker.mark(problem, said("assistant", reply).text)).correct
 
     async def _passes_tests(self, task: Task, prompt: str, reply: str) -> bool | None:
-        code = final_code(re.split(CLOSES_REASONING, reply)[-1], task.runtime, task.tests, task.entry_point).text
+        code = final_code(after_reasoning(reply, task.runtime), task.runtime, task.tests, task.entry_point).text
         # Where the solution continues the prompt, as in HumanEval, the prompt holds imports and helpers.
         if task.tests and task.solution.startswith(prompt) and "from __future__" not in code:
             code = f"{prompt}\n{code}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from assayline.agents.gates.fences import FencedBlock, blocks_in, has_fence
 from assayline.agents.gates.sandbox.languages import parsed
-from assayline.schemas.shapes.tags import CLOSES_REASONING, OPENS_REASONING
+from assayline.schemas.shapes.tags import CLOSES_REASONING, OPENS_REASONING, split_reasoning
 
 _TAG = re.compile(r"^[\w+#.-]+")
 _INDENT = re.compile(r"[ \t]+|[ \t]*([-*]|\d+[.)]) +")
@@ -53,6 +53,12 @@ def code_blocks(text: str, runtime: str) -> list[FencedCode] | None:
             blocks.append(FencedCode(*_tag_and_code(block, text), lead, explains))
             at = block.end
     return blocks[:before_reasoning]
+
+
+def after_reasoning(reply: str, runtime: str) -> str:
+    """A model's bare code may follow a closing tag anywhere. Among fences, `code_blocks` finds the reasoning."""
+    rest = split_reasoning(reply)[1]
+    return rest if code_blocks(rest, runtime) or parsed(rest) else _CLOSES_REASONING.split(rest)[-1]
 
 
 def _unquoted(text: str, runtime: str) -> str:

@@ -100,6 +100,11 @@ def sampling(endpoint, **model):
     [
         f"<think>```python\n1 / 0\n```</think>Here:\n```python\n{DOUBLE}```",
         f"[THINK]```python\ndef double(x): return 0\n```[/THINK]{DOUBLE}",
+        f"So be it.</think>{DOUBLE}",
+        f"<|begin_of_thought|>Hm.<|end_of_thought|><|begin_of_solution|>{DOUBLE}<|end_of_solution|>",
+        f"```python\n{DOUBLE}TAGS = '</reasoning> or </think> end it'\n```",
+        f"{DOUBLE}TAGS = '</reasoning> or </think> end it'",
+        f"```python\n{DOUBLE}```\n<thinking>That will do.</thinking>",
     ],
 )
 async def test_attempts_are_sampled_and_run(right):
