@@ -16,7 +16,7 @@ import orjson
 from pydantic import ValidationError
 
 from assayline.console.actions.export_target import is_stream, manifest_path
-from assayline.console.actions.located import located
+from assayline.console.actions.located import located, refuse_unknown
 from assayline.console.actions.removal import Removal
 from assayline.console.actions.results import Results
 from assayline.console.actions.scan_reader import ScanReader, place_of
@@ -119,7 +119,7 @@ def export(
                 show(count, None)
             yield output
         if not like:
-            _refuse_unknown(results, scan, Only(runs, crawls))
+            refuse_unknown(results, Only(runs, crawls), scan)
 
     version = like.version if like else version
     with _drafted(chosen_outputs(), chosen, version, out, scan) as digest:
@@ -142,16 +142,6 @@ def export(
         with _whole_file(manifest_path(out)) as file:
             file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
     return manifest
-
-
-def _refuse_unknown(results: Results, scan: ScanReader | None, absent: Only) -> None:
-    """A run or crawl that gave the export nothing is a mistyped one, unless some route has a record of it."""
-    asked = {f"run {name!r}": Only(runs=[name]) for name in sorted(absent.runs)}
-    asked |= {f"crawl {name!r}": Only(crawls=[name]) for name in sorted(absent.crawls)}
-    for name, only in asked.items():
-        found = scan.on(ROUTES) if scan else located(results, ROUTES, only)
-        if not any(only.holds(output.verdict) for output in found):
-            raise UserError(f"no route holds a record of the {name}; `assayline ledger --json` lists the names")
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Literal, NamedTuple, TypedDict
 
 from assayline.agents.deciding import deciding_hash
-from assayline.console.actions.located import located
+from assayline.console.actions.located import located, refuse_unknown
 from assayline.console.actions.results import Results
-from assayline.console.actions.scan_reader import holds_scan, refuse_scan, standing
+from assayline.console.actions.scan_reader import ScanReader, holds_scan, refuse_scan, standing
 from assayline.console.actions.where import Where, in_parts
 from assayline.ledger.crawls.counts import crawl_order
 from assayline.ledger.report import flow
@@ -101,8 +101,10 @@ def quarantine_report(
     """With `crawls`, the reasons are those in them. A run's totals and gates are always of the whole run."""
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shown: defaultdict[tuple[str, str], list[RejectExample]] = defaultdict(list)
+    unmet = set(crawls)
     for output in RejectFilter(runs, reasons, crawls=crawls).among(results, ["quarantine"]):
         verdict = output.verdict
+        unmet.discard(verdict["crawl"])
         for code, message in {reason["code"]: reason["message"] for reason in verdict["reasons"]}.items():
             counts[verdict["run_id"]][code] += 1
             if len(these := shown[verdict["run_id"], code]) < examples:
@@ -115,6 +117,8 @@ def quarantine_report(
                         excerpt=excerpt(results, output),
                     )
                 )
+    if any(absent := Only(set(runs) - set(counts), unmet)):
+        refuse_unknown(results, absent, ScanReader(results) if holds_scan(results) else None)
     cells, by_run = results.cells(), dict[str, RunRejects]()
     names = sorted(counts if crawls else set(runs) or cells.read(["runs"])[0], key=crawl_order)
     for run, row in zip(names, cells.read([f"run:{run}" for run in names]), strict=True):
@@ -161,6 +165,7 @@ def replays(
         )
     if rejudge and not results.config.judge:
         raise UserError("--rejudge needs a judge in the configuration")
+    refuse_unknown(results, Only(choice.runs, choice.crawls))
     return _replays(results, route, choice, rejudge, again)
 
 

@@ -224,7 +224,7 @@ def test_the_commands_take_a_run_or_a_crawl(cli, tmp_path):
     exported = (tmp_path / "some.jsonl").read_text()
     assert list(map(json.loads, exported.splitlines())) == [r for r in records[7500:10_000] if r["text"] == "fine"]
     assert json.loads(cli("quarantine", *both, "--json").stdout)["reasons"] == {"finding.bad": 250}
-    assert "500  finding.bad (10.0%)" in cli("quarantine", "--from", "out", "--run", "r1", "--run", "r9").stdout
+    assert "500  finding.bad (10.0%)" in cli("quarantine", "--from", "out", "--run", "r1").stdout
     assert "250  finding.bad (in the chosen crawls)" in cli("quarantine", *both).stdout
     assert cli("quarantine", *both, "--reason", "novelty").stdout == "No records of any such crawl are in quarantine.\n"
     cli("export", *both, "--without", "bad", "--out", "without.jsonl")
@@ -237,7 +237,7 @@ def test_the_commands_take_a_run_or_a_crawl(cli, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["run", "scan"])
-def test_export_refuses_a_mistyped_name_but_not_one_that_was_all_rejected(cli, tmp_path, command):
+def test_commands_refuse_a_mistyped_name_but_not_one_that_was_all_rejected(cli, tmp_path, command):
     records = [{"text": "fine", "run_id": "r1", "crawl": "c1"}, {"text": "bad", "run_id": "r2", "crawl": "c2"}]
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)) + "\n")
     finding = {"id": "bad", "selector": "text = 'bad'", "action": "quarantine"}
@@ -249,3 +249,10 @@ def test_export_refuses_a_mistyped_name_but_not_one_that_was_all_rejected(cli, t
     assert not (tmp_path / "some.jsonl").exists()
     assert "Wrote 1 record" in cli(*export, "--run", "r1", "--run", "r2").stdout
     assert "Wrote 0 records" in cli(*export, "--run", "r1", "--crawl", "c2").stdout
+    for verb in ["quarantine", "replay"] if command == "run" else ["quarantine"]:
+        assert "run 'R1'" in cli(verb, "--from", "out", "--run", "r2", "--run", "R1", check=2).stderr
+        assert "crawl 'c3'" in cli(verb, "--from", "out", "--crawl", "c3", check=2).stderr
+        cli(verb, "--from", "out", "--run", "r1", "--crawl", "c1")
+    assert "finding.bad" in cli("quarantine", "--from", "out", "--run", "r2").stdout
+    if command == "run":
+        assert "Replayed 1 record" in cli("replay", "--from", "out", "--run", "r2").stdout
