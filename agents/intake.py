@@ -11,6 +11,7 @@ from assayline.ledger.selectors.crawl_names import CrawlNames
 from assayline.ledger.selectors.marking import Marks
 from assayline.schemas import revision
 from assayline.schemas.config.pipeline import Config
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.record import Parser
 from assayline.schemas.record_columns import ParsedBatch
@@ -94,7 +95,7 @@ def forwarding_message(candidate: Candidate) -> Message:
         "revision": candidate.revision and candidate.revision.model_dump(),
     }
     entry = candidate.entry
-    return entry.key, entry.value, [*candidate.headers, (SCREENED_HEADER, orjson.dumps(carried))]
+    return entry.key, entry.value, [*candidate.headers, (SCREENED_HEADER, tight_json(carried))]
 
 
 def _producers(entry: Entry) -> list[tuple[str, bytes | None]]:

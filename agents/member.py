@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from assayline.agents.gates.novelty.kept import KeptAnswer, Solution
+from assayline.schemas.dumping import tight_json
 
 if TYPE_CHECKING:
     from assayline.agents.gates.novelty.hashing import Prepared
@@ -59,7 +60,7 @@ class Member:
             entry |= {"turns": self.turns, "question_at": self.question_at, "media": self.media, "system": self.system}
             entry |= {"answer": self.answer and self.answer._asdict()}
             entry |= {"solution": self.solution and self.solution._asdict()}
-        return orjson.dumps(entry)
+        return tight_json(entry)
 
     @classmethod
     def from_log(cls, entry: bytes) -> tuple["Member", bool]:

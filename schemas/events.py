@@ -5,6 +5,7 @@ from typing import Literal, NotRequired, TypedDict, TypeVar, Unpack, overload
 
 import orjson
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import check_version
 from assayline.schemas.errors import UserError
 from assayline.schemas.label_events import CorrectionEvent, DrawEvent, DrawnEvent, LabelsEvent, MarksEvent
@@ -228,7 +229,7 @@ def encode(type: Literal["snapshot"], **fields: Unpack[SnapshotEvent]) -> bytes:
 @overload
 def encode(type: Literal["patterns_cleared"]) -> bytes: ...
 def encode(type: EventType, **fields: object) -> bytes:
-    return orjson.dumps({"version": VERSION, "type": type, **fields})
+    return tight_json({"version": VERSION, "type": type, **fields})
 
 
 def encode_split(items: Sequence[T], make: Callable[[Sequence[T]], bytes]) -> Iterator[bytes]:

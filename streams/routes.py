@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import Output, unpack
 from assayline.schemas.verdict import Route
 from assayline.streams.locations import EVERY, Only, reader_of
@@ -15,7 +16,7 @@ Step = Literal["asked", "decided"]
 
 
 def revision_mark(uid: str, step: Step, revision: int) -> Message:
-    return None, orjson.dumps({"version": 1, "uid": uid, step: revision}), ()
+    return None, tight_json({"version": 1, "uid": uid, step: revision}), ()
 
 
 async def revisions(store: Store, step: Step, ends: Positions, starts: Positions | None = None) -> dict[str, int]:

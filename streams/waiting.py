@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import check_version
 from assayline.streams.store import Entry, Store, Waiting, Writes, waiting_key
 
@@ -65,7 +66,7 @@ class WaitingLog:
 
 def _dump(delivery: Delivery) -> bytes:
     entry = delivery.entry
-    return orjson.dumps(
+    return tight_json(
         {
             "version": VERSION,
             "uid_prefix": delivery.uid_prefix,

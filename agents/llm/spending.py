@@ -9,6 +9,7 @@ from typing import NamedTuple, NotRequired, Protocol, TypedDict
 import orjson
 
 from assayline.agents.llm.cap import CallKind, Cap, Total
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import check_version
 from assayline.schemas.verdict import JudgeDict, SpentDict, VoteDict
 
@@ -135,7 +136,7 @@ class Receipts:
         async with self._cap.reserve(None if control else self.key, kind):
             note = _entry(_random_name(), self._cap.usual(kind))
             note["request"], note["sent"] = CONTROL if control else request, (model, replies)
-            written, outer, sent = orjson.dumps(note), _under_way.set(note), False
+            written, outer, sent = tight_json(note), _under_way.set(note), False
             try:
                 await self._store.add(self.key, written, 0)
                 sent = True
@@ -191,7 +192,7 @@ class Receipts:
             if note["request"] != CONTROL:  # Its short prompt says nothing of what a record costs.
                 self._cap.note(CallKind(*note["sent"]), usage.cost)
         self._paid.append(entry)
-        await self._store.add(self.key, orjson.dumps(entry), usage.cost * (1 + entry.get("repeats", 0)))
+        await self._store.add(self.key, tight_json(entry), usage.cost * (1 + entry.get("repeats", 0)))
 
     def spent(self, earlier: SpentDict | None) -> SpentDict:
         """What this round took, added to what the `earlier` ones did."""

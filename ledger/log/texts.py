@@ -6,6 +6,7 @@ from contextlib import suppress
 import orjson
 
 from assayline.ledger.selectors.fields import FieldReader
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.events import VERSION, decode
 from assayline.schemas.example import Example
@@ -52,7 +53,7 @@ def stored_text(data: Data, mapped: Collection[str] = ()) -> bytes:
     fields = fields or {"text": _clipped(orjson.dumps(data, default=str).decode())}
     url = reader.named("url")[0]
     source = {"url": url[:_MAX_URL]} if isinstance(url, str) else {}
-    return orjson.dumps({"version": VERSION, "fields": fields, **source}, default=str)
+    return tight_json({"version": VERSION, "fields": fields, **source}, default=str)
 
 
 def _with_example(fields: Data, example: Example) -> Data:

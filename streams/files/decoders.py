@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import orjson
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.errors import UserError
 from assayline.schemas.record import MAX_BYTES
 from assayline.streams.files.csv import read_table
@@ -53,7 +54,7 @@ def table_rows(stream: IO[bytes], name: str, known: Collection[str], as_first_re
                         # orjson reads an integer of over 64 bits as a float.
                         row[column] = json.loads(cell, parse_int=orjson.Fragment)
         try:
-            yield line, orjson.dumps(row)
+            yield line, tight_json(row)
         except orjson.JSONEncodeError:
             # Bytes that are not UTF-8 go on as they are, to be quarantined with their cause.
             yield line, json.dumps(cells, ensure_ascii=False).encode(errors="surrogateescape")

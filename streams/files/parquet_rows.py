@@ -13,6 +13,7 @@ import orjson
 import pyarrow
 from pyarrow import parquet
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.errors import UserError
 from assayline.schemas.unreadable import unreadable
 from assayline.streams.files.arrow_json import RestoreValue, is_optional, restorer
@@ -149,7 +150,7 @@ def _serialised(cell: pyarrow.Array) -> bytes:
 
 
 def _json(value: object) -> bytes:
-    return orjson.dumps(value, default=_jsonable, option=orjson.OPT_NON_STR_KEYS)
+    return tight_json(value, default=_jsonable, option=orjson.OPT_NON_STR_KEYS)
 
 
 def _jsonable(value: object) -> object:

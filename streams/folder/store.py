@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import filelock
 import orjson
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import check_version, one_line
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import ROUTES
@@ -177,12 +178,12 @@ class Folder:
 
 
 def _with_key(key: bytes | None, value: bytes | None) -> bytes:
-    return orjson.dumps({"key": (key or b"").decode(), "value": value and orjson.Fragment(value)})
+    return tight_json({"key": (key or b"").decode(), "value": value and orjson.Fragment(value)})
 
 
 def _keyed(position: int, line: bytes) -> Entry:
     stored = orjson.loads(line)
-    return Entry(position, stored["key"].encode(), orjson.dumps(stored["value"]) if stored["value"] else b"")
+    return Entry(position, stored["key"].encode(), tight_json(stored["value"]) if stored["value"] else b"")
 
 
 class _Writer:

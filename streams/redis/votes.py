@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import orjson
 
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import check_version
 from assayline.schemas.waits import Waits
 from assayline.streams.files.atomic import replacing
@@ -94,7 +95,7 @@ class FileVotes:
                     check_version(item["version"], VERSION, str(self._path))
                 self.spent += item.get("cost", 0.0)
                 if "key" in item:
-                    self._entries.setdefault(item["key"], []).append(orjson.dumps(item["entry"]))
+                    self._entries.setdefault(item["key"], []).append(tight_json(item["entry"]))
                 elif "drop" in item:
                     self._remove(item["drop"], orjson.dumps(item["entry"]))
                 for key in item.get("forget", ()):

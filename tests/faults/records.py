@@ -3,8 +3,7 @@
 import random
 from typing import NamedTuple
 
-import orjson
-
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.record import MAX_BYTES
 
 FINDINGS = [
@@ -78,7 +77,7 @@ def generate(seed):
             record |= {"kind": "code", "solution": f"def f(x):\n    return x * {2 if right else 3}\n"}
             record["tests"] = "assert f(2) == 4\nassert f(5) == 10\n"
             outcome = "accepted" if right else "validity.reference_fails"
-        yield Candidate(orjson.dumps(record), outcome, family)
+        yield Candidate(tight_json(record), outcome, family)
 
 
 _RESPONSES = [("fine", "accepted"), ("[bad]", "judge.noncompliant"), ("[split]", "nonunanimous")]

@@ -16,6 +16,7 @@ from assayline.agents import blame
 from assayline.agents.blame import Failure, FailureKind
 from assayline.agents.llm.connection import Connection, HttpAnswer
 from assayline.agents.llm.failures import seconds_in
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.errors import UserError
 from assayline.schemas.verdict import Json
 from assayline.schemas.waits import Waits
@@ -119,7 +120,7 @@ class LineResult(NamedTuple):
 
 def request_line(custom_id: str, request: Json) -> bytes:
     line = {"custom_id": custom_id, "method": "POST", "url": _URL, "body": request}
-    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+    return tight_json(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
 class BatchApi:

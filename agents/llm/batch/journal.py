@@ -15,6 +15,7 @@ import orjson
 
 from assayline.agents.llm.batch.api import LineResult
 from assayline.agents.llm.spending import VoteStore
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.envelope import check_version
 from assayline.schemas.verdict import Json
 
@@ -100,7 +101,7 @@ class BatchJournal:
         await self._store.forget([_request_key(custom_id)])
 
     async def _add(self, key: str, note: dict[str, str | float], cost: float = 0.0) -> None:
-        await self._store.add(key, orjson.dumps({"version": VERSION, **note}), cost)
+        await self._store.add(key, tight_json({"version": VERSION, **note}), cost)
 
     async def _day(self, day: int) -> dict[str, BatchHistory]:
         histories = defaultdict[str, BatchHistory](BatchHistory)

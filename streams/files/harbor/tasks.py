@@ -5,8 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-import orjson
-
+from assayline.schemas.dumping import tight_json
 from assayline.schemas.errors import BadRecord
 from assayline.schemas.harbor import MAX_DEPTH, MAX_ENTRIES, TaskEntry, task_fields, unread_fields
 from assayline.schemas.record import MAX_BYTES
@@ -31,14 +30,14 @@ def task_record(folder: str, trials: JobTrials | None) -> bytes:
     try:
         entries = _entries(Path(folder))
         fields = task_fields(name, entries.values())
-        raw = orjson.dumps(fields)
+        raw = tight_json(fields)
         if len(raw) > MAX_BYTES:
             raise BadRecord(_TOO_LARGE, "input.too_large")
         room = MAX_BYTES - len(raw) - len(',"attempts":[]')
         if trials and (attempts := trials.attempts(name, hashes_of(entries), room)):
-            raw = orjson.dumps(fields | {"attempts": attempts})
+            raw = tight_json(fields | {"attempts": attempts})
     except BadRecord as error:
-        return orjson.dumps(unread_fields(name, error))
+        return tight_json(unread_fields(name, error))
     return raw
 
 
