@@ -32,7 +32,8 @@ def header_names_that_are_not_utf8(cluster, chance):
 
 
 def messages_that_expand(cluster, chance):
-    largest = b'{"text": "' + b"x" * (MAX_BYTES - 12) + b'"}'
+    # Without its kind, novelty would compare it, and find the one of an earlier round.
+    largest = b'{"kind": "page", "text": "'.ljust(MAX_BYTES - 2, b"x") + b'"}'
     for candidate in (Candidate(largest, "accepted"), Candidate(largest + b" ", "input.too_large")):
         _send_between_neighbours(cluster, chance, "zstd", candidate)
     for codec, megabytes in (("zstd", 360), (chance.choice(["gzip", "lz4", "snappy", "java-snappy"]), 100)):
