@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import documents
 from benchmarks.live import ASSAYLINE
-from benchmarks.measure import Timing, compare, timed
+from benchmarks.measure import compare, least, timed
 
 
 def best(command, folder):
@@ -26,7 +26,7 @@ def best(command, folder):
         with timed() as timing:
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
         timings.append(timing)
-    return Timing(min(timing.cpu for timing in timings), min(timing.wall for timing in timings))
+    return least(timings)
 
 
 def lines(path):

@@ -25,6 +25,10 @@ def timed():
     timing.cpu, timing.wall = _cpu() - cpu, time.perf_counter() - wall
 
 
+def least(timings):
+    return Timing(min(timing.cpu for timing in timings), min(timing.wall for timing in timings))
+
+
 def compare(work, count, ours, peer, theirs):
     """Prints one row: the same `count` items through Assayline and through a peer."""
     print(

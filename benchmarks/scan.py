@@ -23,7 +23,7 @@ import yaml
 from assayline.console.actions.scan import scan
 from assayline.schemas.config.pipeline import Config
 from benchmarks import scan_peer
-from benchmarks.measure import compare, timed
+from benchmarks.measure import compare, least, timed
 
 ROWS = 26_470_482
 _FARM = "domain LIKE '%.firebaseapp.com' OR domain LIKE '%.web.app'"
@@ -97,8 +97,7 @@ def main():
                 counts = scan_peer.count(str(table), SELECTORS)
             theirs.append(timing)
             assert {id: finding["hits"] for id, finding in books["findings"].items()} == counts
-        best = (min(timings, key=lambda timing: timing.wall) for timings in (ours, theirs))
-        compare("rows counted by crawl", books["totals"]["records"], next(best), "DuckDB, pooled", next(best))
+        compare("rows counted by crawl", books["totals"]["records"], least(ours), "DuckDB, pooled", least(theirs))
 
 
 if __name__ == "__main__":
