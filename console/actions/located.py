@@ -25,4 +25,6 @@ def refuse_unknown(results: Results, names: Only, scan: ScanReader | None = None
     for name, only in asked.items():
         found = scan.on(ROUTES) if scan else located(results, ROUTES, only)
         if not any(only.holds(output.verdict) for output in found):
-            raise UserError(f"no route holds a record of the {name}; `assayline ledger --json` lists the names")
+            raise UserError(
+                f"no route holds a record of the {name}; `ledger --json` on the same results lists the names"
+            )

@@ -19,7 +19,7 @@ from assayline.schemas.envelope import Output
 from assayline.schemas.errors import BadRecord, UserError
 from assayline.schemas.record import Parser
 from assayline.schemas.revision import Revision
-from assayline.schemas.verdict import Route, VerdictDict
+from assayline.schemas.verdict import ROUTES, Route, VerdictDict
 from assayline.streams.locations import Only
 
 _EXCERPT = 300
@@ -57,6 +57,28 @@ class RejectFilter(NamedTuple):
         return (not self.ids or verdict["id"] in self.ids or verdict["uid"] in self.ids) and (
             not stages or any(f"{reason['code']}.".startswith(stages) for reason in verdict["reasons"])
         )
+
+
+def _refuse_unknown_stages(results: Results, reasons: Sequence[str]) -> None:
+    """A gate that is no longer configured is known for as long as the ledger has a reason of it."""
+    gates = results.config.gates
+    known = gates.stages() | {gate.name for gate in gates.custom}
+    if unknown := {code.rstrip(".*").partition(".")[0] for code in reasons} - known:
+        known |= {code.partition(".")[0] for code in flow.reasons(results.cells().read(["totals"])[0])}
+    if unknown := unknown - known:
+        raise UserError(f"no reason code starts with {min(unknown)!r}; they start with {', '.join(sorted(known))}")
+
+
+def _refuse_unknown_ids(results: Results, choice: RejectFilter) -> None:
+    unmet = set(choice.ids)
+    for route in sorted(ROUTES, key=lambda route: route == "accepted") if unmet else ():
+        for output in located(results, [route], Only(choice.runs, choice.crawls)):
+            unmet -= {output.verdict["id"], output.verdict["uid"]}
+            if not unmet:
+                return
+    if unmet:
+        among = " in the chosen runs and crawls" if choice.runs or choice.crawls else ""
+        raise UserError(f"no record{among} has the id or uid {min(unmet)!r}")
 
 
 class RejectExample(TypedDict):
@@ -99,6 +121,7 @@ def quarantine_report(
     results: Results, runs: Sequence[str], reasons: Sequence[str], examples: int, crawls: Sequence[str] = ()
 ) -> QuarantineReport:
     """With `crawls`, the reasons are those in them. A run's totals and gates are always of the whole run."""
+    _refuse_unknown_stages(results, reasons)
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shown: defaultdict[tuple[str, str], list[RejectExample]] = defaultdict(list)
     unmet = set(crawls)
@@ -166,6 +189,8 @@ def replays(
     if rejudge and not results.config.judge:
         raise UserError("--rejudge needs a judge in the configuration")
     refuse_unknown(results, Only(choice.runs, choice.crawls))
+    _refuse_unknown_stages(results, choice.reasons)
+    _refuse_unknown_ids(results, choice)
     return _replays(results, route, choice, rejudge, again)
 
 

@@ -133,6 +133,8 @@ def quarantine(
         output.print_json(report)
     else:
         rejects.print_quarantine(report, by_crawl=bool(crawls))
+    if reasons and not report["reasons"]:
+        output.note(f"No chosen record in quarantine has the reason {' or '.join(reasons)}.")
 
 
 @app.command()

@@ -52,7 +52,7 @@ def _print_shared_text(folder: Path) -> None:
 def print_quarantine(report: "QuarantineReport", by_crawl: bool) -> None:
     """`by_crawl`, the reasons are of only some of a run's records, and so are no share of it."""
     if not report["runs"]:
-        say(f"No records {'of any such crawl are in quarantine' if by_crawl else 'have been decided in any such run'}.")
+        say("None of the chosen records is in quarantine." if by_crawl else "No records have been decided.")
     for run, account in report["runs"].items():
         say(f"Run {run}: {counted(account['records'])}, {_routes(account)}", style="bold")
         if gates := account["gates"].items():

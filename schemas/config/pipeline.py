@@ -68,10 +68,15 @@ class GatesConfig(Settings):
     def compare_with_suite(self) -> bool:
         return bool(self.novelty or (self.coverage and self.coverage.forbid_duplicate_behaviour_signature))
 
+    @classmethod
+    def stages(cls) -> set[str]:
+        """What our own reason codes may start with."""
+        return {*cls.model_fields, "input", "judge", "finding", "person"} - {"custom"}
+
     @field_validator("custom")
     @classmethod
     def _names_are_free(cls, gates: tuple[CustomGateConfig, ...]) -> tuple[CustomGateConfig, ...]:
-        taken = {*cls.model_fields, "input", "judge", "finding", "person"}
+        taken = {*cls.stages(), "custom"}
         for gate in gates:
             if gate.name in taken:
                 raise ValueError(f"the name {gate.name!r} is taken")

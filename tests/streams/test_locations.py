@@ -226,7 +226,8 @@ def test_the_commands_take_a_run_or_a_crawl(cli, tmp_path):
     assert json.loads(cli("quarantine", *both, "--json").stdout)["reasons"] == {"finding.bad": 250}
     assert "500  finding.bad (10.0%)" in cli("quarantine", "--from", "out", "--run", "r1").stdout
     assert "250  finding.bad (in the chosen crawls)" in cli("quarantine", *both).stdout
-    assert cli("quarantine", *both, "--reason", "novelty").stdout == "No records of any such crawl are in quarantine.\n"
+    none = cli("quarantine", *both, "--reason", "novelty")
+    assert none.stdout == "None of the chosen records is in quarantine.\n" and "the reason novelty" in none.stderr
     cli("export", *both, "--without", "bad", "--out", "without.jsonl")
     assert (tmp_path / "without.jsonl").read_text() == exported
     assert json.loads(cli("replay", *both, "--json").stdout) == {"replayed": 250}
@@ -238,7 +239,10 @@ def test_the_commands_take_a_run_or_a_crawl(cli, tmp_path):
 
 @pytest.mark.parametrize("command", ["run", "scan"])
 def test_commands_refuse_a_mistyped_name_but_not_one_that_was_all_rejected(cli, tmp_path, command):
-    records = [{"text": "fine", "run_id": "r1", "crawl": "c1"}, {"text": "bad", "run_id": "r2", "crawl": "c2"}]
+    records = [
+        {"id": "a", "text": "fine", "run_id": "r1", "crawl": "c1"},
+        {"id": "b", "text": "bad", "run_id": "r2", "crawl": "c2"},
+    ]
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)) + "\n")
     finding = {"id": "bad", "selector": "text = 'bad'", "action": "quarantine"}
     (tmp_path / "assayline.yaml").write_text(json.dumps({"findings": [finding]}))
@@ -252,7 +256,10 @@ def test_commands_refuse_a_mistyped_name_but_not_one_that_was_all_rejected(cli, 
     for verb in ["quarantine", "replay"] if command == "run" else ["quarantine"]:
         assert "run 'R1'" in cli(verb, "--from", "out", "--run", "r2", "--run", "R1", check=2).stderr
         assert "crawl 'c3'" in cli(verb, "--from", "out", "--crawl", "c3", check=2).stderr
-        cli(verb, "--from", "out", "--run", "r1", "--crawl", "c1")
+        assert "starts with 'hygeine'" in cli(verb, "--from", "out", "--reason", "hygeine.empty", check=2).stderr
+        cli(verb, "--from", "out", "--run", "r1", "--crawl", "c1", "--reason", "hygiene.*")
     assert "finding.bad" in cli("quarantine", "--from", "out", "--run", "r2").stdout
     if command == "run":
-        assert "Replayed 1 record" in cli("replay", "--from", "out", "--run", "r2").stdout
+        assert "uid 'c'" in cli("replay", "--from", "out", "--id", "b", "--id", "c", check=2).stderr
+        assert "Replayed 0 records" in cli("replay", "--from", "out", "--id", "a").stdout
+        assert "Replayed 1 record" in cli("replay", "--from", "out", "--run", "r2", "--id", "b").stdout
