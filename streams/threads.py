@@ -43,7 +43,12 @@ class OneThread:
 
 
 async def unattended(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """As `asyncio.to_thread`, but a command that stops does not wait for it: a pipe may stay silent for ever."""
+    """As `asyncio.to_thread`, but `in_background`."""
+    return await asyncio.wrap_future(in_background(function, *arguments))
+
+
+def in_background(function: Callable[[*Arguments], T], *arguments: *Arguments) -> Future[T]:
+    """Calls it in a thread that a command does not wait for when it stops: a pipe may stay silent for ever."""
     called = Future[T]()
     called.set_running_or_notify_cancel()
 
@@ -54,7 +59,7 @@ async def unattended(function: Callable[[*Arguments], T], *arguments: *Arguments
             called.set_exception(error)
 
     threading.Thread(target=call, daemon=True).start()
-    return await asyncio.wrap_future(called)
+    return called
 
 
 async def cancel_all(tasks: Collection[asyncio.Future[T]]) -> None:

@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -11,10 +13,13 @@ import xxhash
 
 from assayline.schemas.errors import UserError
 from assayline.streams.batching import fill
-from assayline.streams.files.inputs import Input, TaskFolder, printable
+from assayline.streams.files.inputs import Input, TaskFolder, can_be_read_again, printable
 from assayline.streams.files.unfinished import QUIET_MINUTES, FileEnd, is_cut_off
+from assayline.streams.threads import in_background
 
 logger = logging.getLogger(__name__)
+PIPE_SECONDS = 1.0
+"""What a pipe has brought waits so long for the rest of its part."""
 NumberedRecord = tuple[int, bytes]
 """A record's line and its bytes."""
 
@@ -103,19 +108,32 @@ class Feed:
 
     def parts(self, records: Callable[[], int], size: int) -> Iterator[Part]:
         """Parts of at most `records()` records, each ending once it has passed `size` bytes."""
+        is_pipe = not can_be_read_again(self.input.location)
         while True:
             rows: list[NumberedRecord] = []
-            failure = None
+            filling = partial(fill, rows, self._next(records()), lambda row: len(row[1]), None, size)
+            before, failure = self.taken, None
             try:
-                rows = self._finished(fill(rows, self._next(records()), lambda row: len(row[1]), None, size))
+                if is_pipe:
+                    filled = in_background(filling)
+                    while wait([filled], PIPE_SECONDS).not_done:
+                        yield from self._hand_out(rows)
+                    filled.result()
+                else:
+                    rows = self._finished(filling())
             except UserError as error:
                 failure = error  # What came before the damage still counts.
-            if rows:
-                yield Part(self.taken, rows, self._take(rows))
+            yield from self._hand_out(rows)
             if failure:
                 raise failure
-            if not rows:
+            if self.taken == before:
                 return
+
+    def _hand_out(self, waiting: list[NumberedRecord]) -> Iterator[Part]:
+        """Takes the rows out of a list to which another thread may be adding."""
+        if rows := waiting.copy():
+            del waiting[: len(rows)]
+            yield Part(self.taken, rows, self._take(rows))
 
     def _next(self, count: int) -> Iterator[NumberedRecord]:
         ahead = [self._ahead.pop()] if self._ahead and count else []

@@ -189,7 +189,7 @@ class Input:
                 if sys.stdin is None:
                     raise UserError("the input `-` is standard input, which is closed")
                 # Not sys.stdin itself, which Python cannot close at its exit while a thread waits on it.
-                self._file = stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
+                self._file = stack.enter_context(open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
             elif "://" in self.location:
                 files, path = file_system(self.location)
                 self._file, self._size = stack.enter_context(files.open(path)), files.size(path)
@@ -197,7 +197,8 @@ class Input:
                 self._file = stack.enter_context(open(self.location, "rb", buffering=0))
                 self._size = os.fstat(self._file.fileno()).st_size
             try:
-                stream = _decompressed(io.BufferedReader(self._file, _BUFFER))
+                stream = io.BufferedReader(self._file, _BUFFER)
+                stream = _decompressed(stream if stream.seekable() else _with_head(stream))
                 kind = self._kind_of(stream.peek(_BUFFER))
                 may_hold_many = kind == "json" or (kind == "jsonl" and kind_by_name(self.location) != "jsonl")
                 if may_hold_many and suffix_of(self.location) != ".traj":
@@ -267,6 +268,16 @@ class _Rejoined(io.RawIOBase):
         chunk = self._rest.read1(len(buffer))
         buffer[: len(chunk)] = chunk
         return len(chunk)
+
+
+def _with_head(pipe: io.BufferedReader) -> io.BufferedReader:
+    """The same stream, once enough has come to tell its kind however the writer spaces its writes."""
+    head = bytearray()
+    while line := pipe.readline(_BUFFER - len(head)):
+        head += line
+        if head.startswith(b"{") or _OBJECT_LINE.match(line):
+            break
+    return io.BufferedReader(_Rejoined(bytes(head), pipe), _BUFFER)
 
 
 def _whole(line: bytes) -> bool:

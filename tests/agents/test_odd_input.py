@@ -1,6 +1,5 @@
 """Records, files and gates that must neither stop a command nor be passed over."""
 
-import json
 import os
 import signal
 import subprocess
@@ -71,12 +70,14 @@ def test_a_gate_waits_for_a_server_but_not_for_a_records_file(cli, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_run_that_waits_for_its_pipe_can_be_stopped(tmp_path, stop):
+def test_a_run_decides_what_its_pipe_has_brought_and_can_be_stopped_while_it_waits(tmp_path, stop):
     command = [sys.executable, "-m", "assayline.console.main", "run", "-", "--out", "out"]
     with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdin.write((json.dumps({"text": "x" * 1000}) + "\n").encode() * 2500)
+        process.stdin.write(b'{"text": "x"}\n' * 3)
         process.stdin.flush()
-        wait_for(lambda: (tmp_path / "out/accepted.jsonl").stat().st_size)
+        accepted = tmp_path / "out/accepted.jsonl"
+        wait_for(lambda: accepted.exists() and accepted.read_bytes().count(b"\n") == 3)
         process.send_signal(stop)
         assert process.wait(20) == 130
         assert b"Error" not in process.stderr.read()
+    assert len(read_lines(accepted)) == 3

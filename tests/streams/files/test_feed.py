@@ -4,10 +4,13 @@ import gzip
 import json
 import os
 import random
+import threading
+import time
 
 import pytest
 import xxhash
 
+from assayline.streams.files import feed as feeds
 from assayline.streams.files.feed import Changed, Feed
 from tests.files import read_lines, routes
 
@@ -106,3 +109,43 @@ def test_run_says_what_it_left_out_and_takes_it_later(cli, tmp_path):
     cli("run", "a.jsonl", "b.jsonl", "--out", "out")
     assert routes(tmp_path / "out") == {"accepted": ["0", "2", "1"], "quarantine": [], "nonunanimous": []}
     assert len({output["verdict"]["uid"] for output in read_lines(tmp_path / "out/accepted.jsonl")}) == 3
+
+
+def trickle(path, content, seed):
+    chance, left = random.Random(seed), memoryview(content)
+    with open(path, "wb", buffering=0) as pipe:
+        while left:
+            left = left[pipe.write(left[: chance.choice([1, 2, 7, 60, 300])]) :]
+            time.sleep(chance.choice([0, 0.003]))
+
+
+PIPED = {
+    "lines": WHOLE * 3,
+    "logged": b"Starting the generator\n" + WHOLE,
+    "gzip": gzip.compress(WHOLE * 3),
+    "array": b"[\n%b\n]" % b",\n".join(RECORDS),
+    "table": b"Examples\n\nid;text\n" + b"1;a, b\n" * 20,
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", PIPED)
+def test_a_pipe_gives_what_a_file_does_however_its_writes_are_spaced(tmp_path, monkeypatch, name, seed):
+    monkeypatch.setattr(feeds, "PIPE_SECONDS", 0.001)
+    (tmp_path / "file").write_bytes(PIPED[name])
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=trickle, args=(tmp_path / "pipe", PIPED[name], seed), daemon=True).start()
+    assert take(tmp_path / "pipe") == take(tmp_path / "file")
+
+
+def test_a_silent_pipe_holds_back_no_record_and_still_ends_its_part_at_the_limit(monkeypatch):
+    monkeypatch.setattr(feeds, "PIPE_SECONDS", 0.01)
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "wb", buffering=0) as pipe:
+        pipe.write(RECORDS[0] + b"\n")
+        feed = Feed(f"/dev/fd/{reading}", ())
+        parts = feed.parts(lambda: 3 - feed.taken, 2**20)
+        assert next(parts).rows == [(1, RECORDS[0])]
+        pipe.write(WHOLE)
+        assert [row for part in parts for row in part.rows] == [(2, RECORDS[0]), (3, RECORDS[1])]
+        assert not feed.exhausted()
