@@ -130,6 +130,7 @@ class Run:
                 )
             if feed.unfinished:
                 self.unfinished.append(feed.unfinished)
-            if not feed.exhausted():
+            # Whether a pipe ends just at the limit may not be known for hours.
+            if (feed.is_pipe and not room()) or not feed.exhausted():
                 return
         self.complete = True

@@ -60,11 +60,11 @@ class RejectFilter(NamedTuple):
 
 
 def _refuse_unknown_stages(results: Results, reasons: Sequence[str]) -> None:
-    """A gate that is no longer configured is known for as long as the ledger has a reason of it."""
+    """A gate that is no longer configured is known if it ever gave a reason."""
     gates = results.config.gates
     known = gates.stages() | {gate.name for gate in gates.custom}
     if unknown := {code.rstrip(".*").partition(".")[0] for code in reasons} - known:
-        known |= {code.partition(".")[0] for code in flow.reasons(results.cells().read(["totals"])[0])}
+        known |= {code.partition(".")[0] for code in flow.reasons_ever(results.cells().read(["totals"])[0])}
     if unknown := unknown - known:
         raise UserError(f"no reason code starts with {min(unknown)!r}; they start with {', '.join(sorted(known))}")
 

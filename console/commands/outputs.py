@@ -169,3 +169,5 @@ def replay(
     else:
         records = output.counted(sent)
         output.say(f"Replayed {records}." if from_dir else f"Sent {records} to the workers again.")
+    if reasons and not sent:
+        output.note(f"No chosen record that is left to replay has the reason {' or '.join(reasons)}.")

@@ -103,6 +103,11 @@ def reasons(row: Row) -> dict[str, int]:
     return _under(row, "reason:")
 
 
+def reasons_ever(row: Row) -> list[str]:
+    """Also those that every record has since lost in a revision."""
+    return [cell.removeprefix("reason:") for cell in row if cell.startswith("reason:")]
+
+
 def buckets(row: Row) -> dict[str, int]:
     return _under(row, "bucket:")
 

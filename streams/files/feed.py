@@ -56,6 +56,7 @@ class Feed:
 
     def __init__(self, location: str, known: Collection[str], whole: bool = False) -> None:
         self.input = Input(location, known)
+        self.is_pipe = not can_be_read_again(location)
         self._end = None if whole else FileEnd.of(location)
         self._hash = xxhash.xxh3_128()
         self.taken = 0
@@ -108,13 +109,12 @@ class Feed:
 
     def parts(self, records: Callable[[], int], size: int) -> Iterator[Part]:
         """Parts of at most `records()` records, each ending once it has passed `size` bytes."""
-        is_pipe = not can_be_read_again(self.input.location)
         while True:
             rows: list[NumberedRecord] = []
             filling = partial(fill, rows, self._next(records()), lambda row: len(row[1]), None, size)
             before, failure = self.taken, None
             try:
-                if is_pipe:
+                if self.is_pipe:
                     filled = in_background(filling)
                     while wait([filled], PIPE_SECONDS).not_done:
                         yield from self._hand_out(rows)

@@ -188,6 +188,7 @@ class Input:
             if self.location == "-":
                 if sys.stdin is None:
                     raise UserError("the input `-` is standard input, which is closed")
+                os.set_blocking(sys.stdin.fileno(), True)  # Or a pause would read as the end.
                 # Not sys.stdin itself, which Python cannot close at its exit while a thread waits on it.
                 self._file = stack.enter_context(open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
             elif "://" in self.location:
@@ -198,7 +199,7 @@ class Input:
                 self._size = os.fstat(self._file.fileno()).st_size
             try:
                 stream = io.BufferedReader(self._file, _BUFFER)
-                stream = _decompressed(stream if stream.seekable() else _with_head(stream))
+                stream = _decompressed(stream if stream.seekable() else self._with_head(stream))
                 kind = self._kind_of(stream.peek(_BUFFER))
                 may_hold_many = kind == "json" or (kind == "jsonl" and kind_by_name(self.location) != "jsonl")
                 if may_hold_many and suffix_of(self.location) != ".traj":
@@ -211,6 +212,16 @@ class Input:
                         f"{self.location} needs more memory to unpack; compress it without --long"
                     ) from None
                 raise UserError(f"{self.location} is damaged or cut off: {error}") from None
+
+    def _with_head(self, pipe: io.BufferedReader) -> io.BufferedReader:
+        """The same stream, once `_kind_of` would say the same of it whatever follows."""
+        head, opening, named = bytearray(), b"", kind_by_name(self.location)
+        while line := pipe.readline(_BUFFER - len(head)):
+            head += line
+            opening = opening or line.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+            if opening == b"{" or (named != "json" and _OBJECT_LINE.match(line)):
+                break
+        return io.BufferedReader(_Rejoined(bytes(head), pipe), _BUFFER)
 
     def _find_layout(self, stream: io.BufferedReader, kind: FileKind) -> io.BufferedReader:
         """Sets `layout`, and returns the stream from its start."""
@@ -268,16 +279,6 @@ class _Rejoined(io.RawIOBase):
         chunk = self._rest.read1(len(buffer))
         buffer[: len(chunk)] = chunk
         return len(chunk)
-
-
-def _with_head(pipe: io.BufferedReader) -> io.BufferedReader:
-    """The same stream, once enough has come to tell its kind however the writer spaces its writes."""
-    head = bytearray()
-    while line := pipe.readline(_BUFFER - len(head)):
-        head += line
-        if head.startswith(b"{") or _OBJECT_LINE.match(line):
-            break
-    return io.BufferedReader(_Rejoined(bytes(head), pipe), _BUFFER)
 
 
 def _whole(line: bytes) -> bool:

@@ -81,3 +81,17 @@ def test_a_run_decides_what_its_pipe_has_brought_and_can_be_stopped_while_it_wai
         assert process.wait(20) == 130
         assert b"Error" not in process.stderr.read()
     assert len(read_lines(accepted)) == 3
+
+
+def test_a_pause_in_a_pipe_that_does_not_block_is_not_its_end_and_a_limit_waits_for_no_more(tmp_path):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    command = [sys.executable, "-m", "assayline.console.main", "run", "-", "--out", "out", "--limit", "2"]
+    accepted = tmp_path / "out/accepted.jsonl"
+    with subprocess.Popen(command, cwd=tmp_path, stdin=reading) as process, open(writing, "wb", buffering=0) as pipe:
+        pipe.write(b'{"id": "first"}\n')
+        wait_for(lambda: accepted.exists() and accepted.stat().st_size)
+        pipe.write(b'{"id": "second"}\n')
+        assert process.wait(60) == 0
+    os.close(reading)
+    assert routes(tmp_path / "out")["accepted"] == ["first", "second"]

@@ -39,6 +39,16 @@ def test_a_ruling_admits_only_what_passes_the_gates_last_used(cli, tmp_path):
     assert standing(cli, "quarantine") == {"short": ["length.too_short"]}
 
 
+def test_a_replay_for_a_gate_that_was_removed_can_be_repeated(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(GATE)
+    configure(tmp_path, gates={"custom": [{"name": "length", "use": "mine:Long", "options": {"words": 5}}]})
+    cli("run", write_lines(tmp_path / "a.jsonl", [{"id": "a", "prompt": "two words"}]), "--out", "out")
+    configure(tmp_path)
+    first, second = (cli("replay", "--from", "out", "--reason", "length") for _ in range(2))
+    assert (first.stdout, second.stdout) == ("Replayed 1 record.\n", "Replayed 0 records.\n")
+    assert "has the reason length" in second.stderr and "has the reason" not in first.stderr
+
+
 def test_a_mended_finding_is_no_repeat_and_the_copy_is_kept_up(cli, tmp_path):
     def replayed(below):
         findings = [{"id": "low", "selector": f"id < {below}", "action": "quarantine"}]

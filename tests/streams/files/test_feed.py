@@ -122,6 +122,7 @@ def trickle(path, content, seed):
 PIPED = {
     "lines": WHOLE * 3,
     "logged": b"Starting the generator\n" + WHOLE,
+    "commented.json": b"# Made by the generator\n" + WHOLE,
     "gzip": gzip.compress(WHOLE * 3),
     "array": b"[\n%b\n]" % b",\n".join(RECORDS),
     "table": b"Examples\n\nid;text\n" + b"1;a, b\n" * 20,
@@ -132,10 +133,11 @@ PIPED = {
 @pytest.mark.parametrize("name", PIPED)
 def test_a_pipe_gives_what_a_file_does_however_its_writes_are_spaced(tmp_path, monkeypatch, name, seed):
     monkeypatch.setattr(feeds, "PIPE_SECONDS", 0.001)
-    (tmp_path / "file").write_bytes(PIPED[name])
-    os.mkfifo(tmp_path / "pipe")
-    threading.Thread(target=trickle, args=(tmp_path / "pipe", PIPED[name], seed), daemon=True).start()
-    assert take(tmp_path / "pipe") == take(tmp_path / "file")
+    file, pipe = tmp_path / f"file-{name}", tmp_path / f"pipe-{name}"
+    file.write_bytes(PIPED[name])
+    os.mkfifo(pipe)
+    threading.Thread(target=trickle, args=(pipe, PIPED[name], seed), daemon=True).start()
+    assert take(pipe) == take(file)
 
 
 def test_a_silent_pipe_holds_back_no_record_and_still_ends_its_part_at_the_limit(monkeypatch):

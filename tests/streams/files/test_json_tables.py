@@ -66,11 +66,12 @@ def test_a_record_of_json_lines_is_never_unwrapped(tmp_path, table):
         assert read(tmp_path / "a.json", (json.dumps(table, indent=indent) + "\n") * 2) == [table, table]
 
 
-@pytest.mark.parametrize("first", [b'{"id": 1}', b'{"prompt": "cut'])
-def test_a_pipe_gives_its_first_record_without_waiting(first):
+@pytest.mark.parametrize("first", [b'{"id": 1}', b'{"prompt": "cut', b' { "id": 1}'])
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+def test_a_pipe_gives_its_first_record_without_waiting(first, mark):
     reading, writing = os.pipe()
     with open(reading), open(writing, "wb", buffering=0) as pipe:
-        pipe.write(first + b"\n")
+        pipe.write(mark + first + b"\n")
         assert next(iter(Input(f"/dev/fd/{reading}"))) == (1, first)
 
 
