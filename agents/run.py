@@ -20,7 +20,7 @@ from assayline.schemas.formats import paths_in
 from assayline.schemas.verdict import Json
 from assayline.schemas.waits import Progress
 from assayline.streams.files.feed import Changed, Feed
-from assayline.streams.files.inputs import inputs_for
+from assayline.streams.files.inputs import inputs_for, is_pipe
 from assayline.streams.folder.store import Folder
 from assayline.streams.lanes import Backpressure, Batch
 from assayline.streams.store import Writes, keyless
@@ -44,6 +44,7 @@ class Run:
         self._config = config
         self._config_file = config_file
         self._locations = inputs_for(config, inputs)
+        self.reads_pipe = any(map(is_pipe, self._locations))
         self._keys: dict[str, str] = {}
         self._limit = limit
         self._out = out
@@ -109,7 +110,13 @@ class Run:
             left = backpressure.batch_records if self._limit is None else self._limit - self._earlier - self._read
             return max(0, min(backpressure.batch_records, left))
 
+        def stops_at(location: str) -> bool:
+            """At the limit a pipe is read no further: whether it has more may not be known for hours."""
+            return not room() and is_pipe(location)
+
         for done, location in enumerate(self._locations):
+            if stops_at(location):
+                return
             key, feed = self._keys[location], Feed(location, known)
             try:
                 feed.skip(progress.get(key))
@@ -130,7 +137,6 @@ class Run:
                 )
             if feed.unfinished:
                 self.unfinished.append(feed.unfinished)
-            # Whether a pipe ends just at the limit may not be known for hours.
-            if (feed.is_pipe and not room()) or not feed.exhausted():
+            if stops_at(location) or not feed.exhausted():
                 return
         self.complete = True

@@ -63,6 +63,8 @@ def sample_of(config: Config, inputs: Sequence[str], limit: int | None, show: Pr
         return _PART_RECORDS if limit is None else min(_PART_RECORDS, limit - sample.seen)
 
     for done, location in enumerate(locations):
+        if not room():
+            break
         feed = Feed(location, paths_in(config.fields))
         for part in feed.parts(room, _PART_BYTES):
             for _, raw in part.rows:

@@ -31,6 +31,8 @@ def print_run(job: "Run", folder: Path, as_json: bool) -> None:
         say("Nothing was checked: no gate and no judge looked at any of these records.", style="bold")
     if not job.complete:
         say("Stopped at --limit. The same command without it goes on from here.")
+        if job.reads_pipe:
+            say("For that, the pipe must bring its records again from the first.")
     novelty = summary["gates"].get("novelty")
     if novelty and novelty["failed"] > max(20, novelty["ran"] / 2):
         _print_shared_text(folder)

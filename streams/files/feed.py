@@ -13,7 +13,7 @@ import xxhash
 
 from assayline.schemas.errors import UserError
 from assayline.streams.batching import fill
-from assayline.streams.files.inputs import Input, TaskFolder, can_be_read_again, printable
+from assayline.streams.files.inputs import Input, TaskFolder, is_pipe, printable
 from assayline.streams.files.unfinished import QUIET_MINUTES, FileEnd, is_cut_off
 from assayline.streams.threads import in_background
 
@@ -56,7 +56,7 @@ class Feed:
 
     def __init__(self, location: str, known: Collection[str], whole: bool = False) -> None:
         self.input = Input(location, known)
-        self.is_pipe = not can_be_read_again(location)
+        self._is_pipe = is_pipe(location)
         self._end = None if whole else FileEnd.of(location)
         self._hash = xxhash.xxh3_128()
         self.taken = 0
@@ -114,7 +114,7 @@ class Feed:
             filling = partial(fill, rows, self._next(records()), lambda row: len(row[1]), None, size)
             before, failure = self.taken, None
             try:
-                if self.is_pipe:
+                if self._is_pipe:
                     filled = in_background(filling)
                     while wait([filled], PIPE_SECONDS).not_done:
                         yield from self._hand_out(rows)

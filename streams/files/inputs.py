@@ -107,6 +107,13 @@ def can_be_read_again(location: str) -> bool:
     return "://" in location or isinstance(location, TaskFolder) or os.path.isfile(location)
 
 
+def is_pipe(location: str) -> bool:
+    """Whether reading may wait for a writer. Standard input may be a redirected file."""
+    if location == "-" and sys.stdin is not None:
+        return not os.path.isfile(sys.stdin.fileno())
+    return not can_be_read_again(location)
+
+
 def printable(location: str) -> str:
     """A file's name need not be UTF-8, and JSON must."""
     return os.fsencode(location).decode(errors="backslashreplace")
@@ -215,19 +222,23 @@ class Input:
 
     def _with_head(self, pipe: io.BufferedReader) -> io.BufferedReader:
         """The same stream, once `_kind_of` would say the same of it whatever follows."""
-        head, opening, named = bytearray(), b"", kind_by_name(self.location)
+        head, first, objects, named = bytearray(), b"", 0, kind_by_name(self.location)
         while line := pipe.readline(_BUFFER - len(head)):
             head += line
-            opening = opening or line.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-            if opening == b"{" or (named != "json" and _OBJECT_LINE.match(line)):
+            first = first or line.removeprefix(codecs.BOM_UTF8).lstrip()
+            objects += bool(_OBJECT_LINE.match(line))
+            if first.startswith(b"{") or objects == (2 if named == "json" and first.startswith(_NOT_JSON) else 1):
                 break
         return io.BufferedReader(_Rejoined(bytes(head), pipe), _BUFFER)
 
     def _find_layout(self, stream: io.BufferedReader, kind: FileKind) -> io.BufferedReader:
         """Sets `layout`, and returns the stream from its start."""
-        if self._as_first_released or not stream.peek(_BUFFER).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        head = stream.peek(_BUFFER)
+        opening = head.removeprefix(codecs.BOM_UTF8).lstrip()
+        if self._as_first_released or not opening.startswith(b"{"):
             return stream
-        start = stream.readline(json_tables.LOOK_AHEAD)
+        start = stream.read(min(len(head) - len(opening), json_tables.LOOK_AHEAD))
+        start += stream.readline(json_tables.LOOK_AHEAD - len(start))
         # A pipe's first record must not wait for the next ones.
         goes_on = start.rstrip()[-1:] in b"{[,:"
         if kind == "json" or goes_on or json_tables.layout_of(start, self.paths):

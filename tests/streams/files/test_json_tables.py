@@ -67,12 +67,27 @@ def test_a_record_of_json_lines_is_never_unwrapped(tmp_path, table):
 
 
 @pytest.mark.parametrize("first", [b'{"id": 1}', b'{"prompt": "cut', b' { "id": 1}'])
-@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf", b"\n", b"\xef\xbb\xbf\r\n \n"])
 def test_a_pipe_gives_its_first_record_without_waiting(first, mark):
     reading, writing = os.pipe()
     with open(reading), open(writing, "wb", buffering=0) as pipe:
         pipe.write(mark + first + b"\n")
-        assert next(iter(Input(f"/dev/fd/{reading}"))) == (1, first)
+        assert next(iter(Input(f"/dev/fd/{reading}"))) == (1 + mark.count(b"\n"), first)
+
+
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_blank_lines_before_a_table_change_nothing(tmp_path, name, indent):
+    assert read(tmp_path / "unnamed", "\n \r\n" + json.dumps(TABLES[name], indent=indent)) == ROWS
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a"])
+def test_a_pipe_that_opens_with_a_logged_line_is_not_held_back(tmp_path, name):
+    os.mkfifo(tmp_path / name)
+    with open(tmp_path / name, "r+b", buffering=0) as pipe:
+        pipe.write(b'Starting\n{"id": 1}\n')
+        rows = iter(Input(str(tmp_path / name)))
+        assert [next(rows), next(rows)] == [(1, b"Starting"), (2, b'{"id": 1}')]
 
 
 def test_a_cell_goes_to_the_row_of_its_index(tmp_path):
