@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.conn import AIOKafkaConnection, get_ip_port_afi
 
 from assayline.schemas.config.servers import KafkaConfig, address
@@ -57,7 +57,9 @@ class Brokers:
     def client(self, kind: Any, **options: object) -> Any:
         """An aiokafka producer, consumer or admin client, not yet started."""
         make = partial(Consumer, self._restore) if kind is AIOKafkaConsumer else kind
-        return make(bootstrap_servers=self._servers, **self._options, **options)
+        made = make(bootstrap_servers=self._servers, **self._options, **options)
+        _require_a_broker(made.client if kind is AIOKafkaProducer else made._client)
+        return made
 
     async def _restore(self, stub: Received, topic: str) -> Received | None:
         # The stub was committed, so its pieces were too, even if another transaction is open before them.
@@ -108,6 +110,18 @@ class Brokers:
     def _unavailable(self, cause: str) -> Unavailable:
         hint = "" if os.environ.get("ASSAYLINE_KAFKA") else ". If the local stack has stopped: assayline stack up"
         return Unavailable(f"cannot use Kafka at {self.address}: {cause}{hint}")
+
+
+def _require_a_broker(client: Any) -> None:
+    """After a stall or a restart a broker may list none. aiokafka takes that for a start, then fails an assertion."""
+    bootstrap = client.bootstrap
+
+    async def checked() -> None:
+        await bootstrap()
+        if not client.cluster.brokers():
+            raise errors.MetadataEmptyBrokerList("the cluster lists no broker yet")
+
+    client.bootstrap = checked
 
 
 async def close_quietly(closing: Awaitable[object], seconds: float = 3.0) -> None:
