@@ -44,7 +44,6 @@ class Run:
         self._config = config
         self._config_file = config_file
         self._locations = inputs_for(config, inputs)
-        self.reads_pipe = any(map(is_pipe, self._locations))
         self._keys: dict[str, str] = {}
         self._limit = limit
         self._out = out
@@ -56,6 +55,10 @@ class Run:
         """The files whose last line is still being written."""
         self._earlier = self._read = 0
         self._share: float | None = None
+
+    @property
+    def reads_pipe(self) -> bool:
+        return any(map(is_pipe, self._locations))
 
     async def run(self, show: Progress) -> None:
         with closing(Crew[Any](self._processes)) as crew:

@@ -98,23 +98,18 @@ def test_a_pause_in_a_pipe_that_does_not_block_is_not_its_end_and_a_limit_waits_
     assert routes(tmp_path / "out")["accepted"] == ["first", "second"]
 
 
-def run_with(stdin, folder, *arguments):
-    command = [sys.executable, "-m", "assayline.console.main", "run", *arguments]
-    return subprocess.run(command, cwd=folder, stdin=stdin, capture_output=True, text=True, timeout=60, check=True)
-
-
-def test_a_redirected_file_that_ends_at_the_limit_is_complete(tmp_path):
+def test_a_redirected_file_that_ends_at_the_limit_is_complete(cli, tmp_path):
     with open(write_lines(tmp_path / "a.jsonl", [{"id": "a"}, {"id": "b"}])) as file:
-        said = run_with(file, tmp_path, "-", "--out", "out", "--limit", "2", "--json").stdout
+        said = cli("run", "-", "--out", "out", "--limit", "2", "--json", stdin=file, timeout=60).stdout
     assert json.loads(said)["complete"] is True
     assert routes(tmp_path / "out")["accepted"] == ["a", "b"]
 
 
-def test_a_limit_that_a_file_reaches_waits_for_no_later_pipe(tmp_path):
+def test_a_limit_that_a_file_reaches_waits_for_no_later_pipe(cli, tmp_path):
     write_lines(tmp_path / "a.jsonl", [{"id": "a"}, {"id": "b"}])
     reading, writing = os.pipe()
     with open(reading) as silent, open(writing, "wb"):
-        arguments = ["a.jsonl", "-", "--out", "out", "--limit", "2"]
-        assert "2 records" in run_with(silent, tmp_path, *arguments, "--estimate").stdout
-        assert "again from the first" in run_with(silent, tmp_path, *arguments).stdout
+        arguments = ["run", "a.jsonl", "-", "--out", "out", "--limit", "2"]
+        assert "2 records" in cli(*arguments, "--estimate", stdin=silent, timeout=60).stdout
+        assert "again from the first" in cli(*arguments, stdin=silent, timeout=60).stdout
     assert routes(tmp_path / "out")["accepted"] == ["a", "b"]
